@@ -1,0 +1,1 @@
+"""A site: answers the coordinator from its own images."""

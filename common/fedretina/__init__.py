@@ -1,0 +1,1 @@
+"""Retinal image classifiers: data, features, learning, metrics and run folders."""

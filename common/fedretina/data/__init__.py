@@ -1,0 +1,1 @@
+"""From files to a manifest: images, labels, patients and splits."""

@@ -1,0 +1,1 @@
+"""The arithmetic of training, shared by pooled and federated runs."""

@@ -1,0 +1,1 @@
+"""Generated images for the demo and the tests. None shows a real eye."""

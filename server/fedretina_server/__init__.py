@@ -1,0 +1,1 @@
+"""The coordinator: drives a run and writes its folder."""

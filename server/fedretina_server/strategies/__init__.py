@@ -1,0 +1,1 @@
+"""One way to combine the sites' work per file."""
