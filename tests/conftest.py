@@ -1,0 +1,82 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from fedretina.offline import FLOWER_ENVIRONMENT
+
+os.environ.update(FLOWER_ENVIRONMENT)
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(tmp_path_factory):
+    """One cache for the whole suite, so that each image meets the backbone once."""
+    os.environ["FEDRETINA_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    return Path(os.environ["FEDRETINA_CACHE"])
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEDRETINA_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def sample_data():
+    folder = os.environ.get("FEDRETINA_SAMPLE_DATA")
+    if not folder:
+        pytest.skip("set FEDRETINA_SAMPLE_DATA to run the tests on real images")
+    return Path(folder).absolute()
+
+
+@pytest.fixture(scope="session")
+def resnet18(shared_cache):
+    from fedretina.models.weights import pretrained
+
+    return pretrained("resnet18")
+
+
+@pytest.fixture(scope="session")
+def oct_sites(tmp_path_factory):
+    """Three clinics' folders of synthetic scans. `west` lacks two classes."""
+    from fedretina.synthetic.oct_folder import write_oct_folder
+
+    root = tmp_path_factory.mktemp("clinics")
+    patients = {
+        "east": {"CNV": 9, "DME": 9, "DRUSEN": 9, "NORMAL": 9},
+        "north": {"CNV": 10, "DME": 9, "DRUSEN": 9, "NORMAL": 12},
+        "west": {"CNV": 9, "NORMAL": 10},
+    }
+    for number, (name, counts) in enumerate(patients.items(), start=1):
+        write_oct_folder(root / name, counts, seed=1, first_patient=100 * number)
+    return [root / name for name in patients]
+
+
+@pytest.fixture(scope="session")
+def oct_run(oct_sites, tmp_path_factory):
+    """A pooled run on `oct_sites`, with default settings."""
+    from fedretina.settings.layers import compose
+    from fedretina_simulation.local_runs import train
+
+    run = tmp_path_factory.mktemp("pooled") / "run"
+    train(compose({"data": oct_sites}), run)
+    return run
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs the command in this process; gives its status, output and errors."""
+    from fedretina_cli import main
+
+    monkeypatch.setattr(main.signal, "signal", lambda *_: None)
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["fedretina", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main.main()
+        return (ended.value.code, *capsys.readouterr())
+
+    return run
