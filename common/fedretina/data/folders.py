@@ -1,0 +1,77 @@
+"""Reads labels and splits from folder names: DATA/[split/]class/[patient/]image."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedretina.data.labels import LabelReader
+from fedretina.data.manifest import Split
+from fedretina.data.patients import patient_in_name
+from fedretina.errors import DataError
+
+_SPLIT_WORDS: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Labelled:
+    """A file, and what the data set itself says about it."""
+
+    path: Path
+    label: int
+    patient: str | None
+    split: Split | None
+
+
+def split_in_name(name: str) -> Split | None:
+    """The split that a name such as `Training` or `b. Testing Set` speaks of."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    splits = {_SPLIT_WORDS[word.lower()] for word in words if word.lower() in _SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def from_class_folders(root: Path, files: Sequence[Path], labels: LabelReader) -> list[Labelled]:
+    folders = {folder: folder.relative_to(root).parts for folder in {f.parent for f in files}}
+    wrappers = _wrappers(list(folders.values()), labels)
+    meaning = {
+        folder: _read_folder(folder, parts[wrappers:], labels)
+        for folder, parts in sorted(folders.items())
+    }
+    labelled = []
+    for file in files:
+        split, label, subfolder = meaning[file.parent]
+        if label is not None:
+            labelled.append(Labelled(file, label, patient_in_name(file.stem) or subfolder, split))
+    return labelled
+
+
+def _wrappers(folders: Sequence[tuple[str, ...]], labels: LabelReader) -> int:
+    """How many levels only wrap the data set, as an unpacked archive's folder does."""
+    depth = 0
+    while all(len(parts) > depth + 1 for parts in folders):
+        name, *others = {parts[depth] for parts in folders}
+        if others or labels.knows(name) or split_in_name(name):
+            break
+        depth += 1
+    return depth
+
+
+def _read_folder(
+    folder: Path, parts: tuple[str, ...], labels: LabelReader
+) -> tuple[Split | None, int | None, str | None]:
+    split = split_in_name(parts[0]) if parts and not labels.knows(parts[0]) else None
+    below = parts[1:] if split else parts
+    if not below:
+        raise DataError(
+            f"{folder} holds images that are in no class folder. Put each image into a folder "
+            "named after its class."
+        )
+    return split, labels.number(below[0], str(folder)), below[1] if len(below) > 1 else None

@@ -1,0 +1,56 @@
+"""The manifest: every image, with its label, its patient and its split."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from fedretina.records import Array, Record
+from fedretina.seeding import stable_hash
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """An image file, known by the SHA-256 of its content."""
+
+    path: str
+    digest: str
+    synthetic: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    picture: Picture
+    label: int
+    patient: str
+    split: Split
+
+
+class Manifest(Record):
+    entries: tuple[Entry, ...]
+    # Warnings for the run. They hold counts only, because they may leave the site.
+    notes: tuple[str, ...] = ()
+
+    def pictures(self) -> list[Picture]:
+        return [entry.picture for entry in self.entries]
+
+    def of_split(self, *splits: Split) -> list[Entry]:
+        return [entry for entry in self.entries if entry.split in splits]
+
+
+def in_order(entries: Iterable[Entry]) -> tuple[Entry, ...]:
+    """By class and patient: an order that does not depend on where the files lie."""
+    return tuple(sorted(entries, key=lambda e: (e.label, e.patient, e.picture.digest)))
+
+
+def labels_of(entries: Sequence[Entry]) -> Array:
+    return np.array([entry.label for entry in entries], np.intp)
+
+
+def patients_of(entries: Sequence[Entry]) -> Array:
+    """A number for each entry's patient."""
+    return np.array([stable_hash(entry.patient) for entry in entries], np.uint64)

@@ -1,0 +1,53 @@
+"""Decides who is trained on, chosen on and tested on."""
+
+from collections.abc import Sequence
+
+from fedretina.data.folders import Labelled
+from fedretina.data.manifest import Entry, Manifest, Picture, Split, in_order
+from fedretina.seeding import stable_hash
+from fedretina.settings.recipe import Splitting
+
+SMALLEST_VAL_FOLDER = 200
+
+
+def split_up(
+    images: Sequence[tuple[Picture, Labelled]], splitting: Splitting, notes: Sequence[str] = ()
+) -> Manifest:
+    """Keeps the data set's own splits, and draws the missing ones by a hash of the patient."""
+    given_val = sum(told.split == "val" for _, told in images)
+    keep_val = given_val >= SMALLEST_VAL_FOLDER
+    test_share = 0 if any(told.split == "test" for _, told in images) else splitting.test_fraction
+    val_share = 0 if keep_val else splitting.val_fraction
+
+    def entry(picture: Picture, told: Labelled) -> Entry:
+        # Copies of an unnamed patient's picture share their content, and so their split.
+        patient = told.patient or f"image-{picture.digest[:16]}"
+        if told.split == "test" or (told.split == "val" and keep_val):
+            return Entry(picture, told.label, patient, told.split)
+        unit = patient if splitting.split_by == "patient" else picture.digest
+        draw = stable_hash("split", splitting.seed, unit) / 2**64
+        split: Split = (
+            "test" if draw < test_share else "val" if draw < test_share + val_share else "train"
+        )
+        return Entry(picture, told.label, patient, split)
+
+    entries = in_order(entry(picture, told) for picture, told in images)
+    found = list(notes)
+    if given_val and not keep_val:
+        found.append(
+            f"The validation folder has {given_val} images, too few to choose on (fewer than "
+            f"{SMALLEST_VAL_FOLDER}). They joined the training images, and validation patients "
+            "were drawn anew."
+        )
+    if splitting.split_by == "image":
+        found.append("Split by image: one patient can be on both sides, which inflates results.")
+    if unnamed := sum(told.patient is None for _, told in images):
+        found.append(f"{unnamed} images name no patient, so each counts as a patient of its own.")
+    if shared := _patients_on_both_sides(entries):
+        found.append(f"{shared} test patients also have training images, which inflates results.")
+    return Manifest(entries=entries, notes=tuple(found))
+
+
+def _patients_on_both_sides(entries: Sequence[Entry]) -> int:
+    tested = {entry.patient for entry in entries if entry.split == "test"}
+    return len(tested & {entry.patient for entry in entries if entry.split != "test"})

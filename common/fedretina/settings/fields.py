@@ -1,0 +1,82 @@
+"""The base of every settings model, and the kinds of value that several of them use."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from fedretina.errors import InputError
+from fedretina.records import Record
+
+
+class Options(Record):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+def _split_commas(value: object) -> object:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value
+
+
+def one_of(known: Callable[[], Collection[str]]) -> AfterValidator:
+    """Accepts the names of a registry, as it stands when the settings are read."""
+
+    def check(name: str) -> str:
+        if name not in known():
+            raise ValueError(f"choose one of {', '.join(known())}")
+        return name
+
+    return AfterValidator(check)
+
+
+def matching(pattern: str, remedy: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(remedy)
+        return text
+
+    return AfterValidator(check)
+
+
+CommaSeparated = BeforeValidator(_split_commas)
+Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_not_boolean)]
+Amount = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
+LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Device = Annotated[str, matching(r"auto|cpu|cuda(:\d+)?", "choose auto, cpu, cuda or cuda:N")]
+
+O = TypeVar("O", bound=Options)  # noqa: E741
+
+
+def flag(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def validated(kind: type[O], values: Mapping[str, Any], name: Callable[[str], str] = flag) -> O:
+    """The settings, or one message about the first bad value, under the name the user gave it."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0], kind, name)) from None
+
+
+def _explain(problem: ErrorDetails, kind: type[Options], name: Callable[[str], str]) -> str:
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    if not problem["loc"]:
+        return f"{reason}."
+    field = name(str(problem["loc"][0]))
+    if problem["type"] == "missing":
+        return f"{field} is required."
+    if problem["type"] == "extra_forbidden":
+        known = ", ".join(sorted(key.replace("_", "-") for key in kind.model_fields))
+        return f"{field} is not a setting. The settings are: {known}."
+    return f"{field} cannot be {problem['input']!r}: {reason}."
