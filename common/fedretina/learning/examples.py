@@ -1,0 +1,28 @@
+"""Cached rows with their labels, and how much each class counts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedretina.features.store import Rows
+from fedretina.records import Array
+
+
+@dataclass(frozen=True)
+class Examples:
+    rows: Rows
+    labels: Array
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def select(self, positions: Array) -> "Examples":
+        return Examples(self.rows.select(positions), self.labels[positions])
+
+
+def class_weights(counts: Array, *, balance: bool) -> Array:
+    """A weight per class, 1 on average over the images. A class without images has none."""
+    present = counts > 0
+    if not balance:
+        return np.asarray(present, np.float64)
+    return np.asarray(present * counts.sum() / (present.sum() * np.maximum(counts, 1)))

@@ -1,0 +1,67 @@
+"""A backbone as a file on disk. Nothing here imports torch."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from safetensors import safe_open
+
+from fedretina.errors import WeightsError
+from fedretina.records import Record, Tensors
+from fedretina.storage import write_atomically
+
+FORMAT = 1
+PREFIX = "backbone."
+METADATA_KEY = "fedretina"
+
+
+class Architecture(Record):
+    name: str
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    # The length of each feature set. Each is the tail end of the row that the cache holds.
+    widths: dict[str, int]
+
+
+class BackboneSpec(Record):
+    architecture: Architecture
+    # Covers every weight, so equal fingerprints mean equal networks, whatever file they came from.
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """The backbone in a weights file of the cache, or inside a stored model."""
+
+    path: Path
+    spec: BackboneSpec
+
+    def tensors(self) -> Tensors:
+        stored = safetensors.numpy.load_file(self.path)
+        tensors = {k.removeprefix(PREFIX): v for k, v in stored.items() if k.startswith(PREFIX)}
+        if describe(self.spec.architecture, tensors) != self.spec:
+            raise WeightsError(f"{self.path} is damaged: its weights do not match their hash.")
+        return tensors
+
+
+def describe(architecture: Architecture, tensors: Tensors) -> BackboneSpec:
+    digest = hashlib.sha256(repr((architecture.name, architecture.mean, architecture.std)).encode())
+    for name, values in sorted(tensors.items()):
+        digest.update(repr((name, values.shape)).encode())
+        digest.update(np.ascontiguousarray(values, "<f4").data)
+    return BackboneSpec(architecture=architecture, fingerprint=digest.hexdigest())
+
+
+def save_backbone(path: Path, architecture: Architecture, tensors: Tensors) -> None:
+    about = {"format": FORMAT, "backbone": describe(architecture, tensors).model_dump()}
+    named = {PREFIX + name: values for name, values in tensors.items()}
+    write_atomically(path, safetensors.numpy.save(named, {METADATA_KEY: json.dumps(about)}))
+
+
+def open_backbone(path: Path) -> Backbone:
+    with safe_open(path, "numpy") as file:
+        about = json.loads(file.metadata()[METADATA_KEY])
+    return Backbone(path, BackboneSpec.model_validate(about["backbone"]))

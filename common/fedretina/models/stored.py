@@ -1,0 +1,64 @@
+"""`model.safetensors`: a backbone, a linear head, and all that predicting needs besides."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.numpy
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+
+from fedretina.data.tasks import Preprocess
+from fedretina.errors import InputError
+from fedretina.learning.head import Head
+from fedretina.models.backbone import METADATA_KEY, PREFIX, Backbone, BackboneSpec
+from fedretina.records import Record, Tensors
+from fedretina.settings.recipe import FeatureSet, Precision
+
+FORMAT = 1
+FILE_NAME = "model.safetensors"
+
+
+class ModelCard(Record):
+    format: int = FORMAT
+    run_id: str
+    task: str
+    classes: tuple[str, ...]
+    preprocess: Preprocess
+    precision: Precision
+    features: FeatureSet
+    backbone: BackboneSpec
+    # With two classes: the probability from which the second is predicted.
+    threshold: float | None
+    synthetic: bool
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    card: ModelCard
+    backbone: Backbone
+    head: Head
+
+
+def model_bytes(card: ModelCard, backbone: Tensors, head: Head) -> bytes:
+    tensors = {PREFIX + name: values for name, values in backbone.items()} | head.tensors()
+    return safetensors.numpy.save(tensors, {METADATA_KEY: card.model_dump_json()})
+
+
+def open_model(run: Path) -> StoredModel:
+    """The model of a run folder, or the model file itself."""
+    path = run / FILE_NAME if run.is_dir() else run
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Give the folder that a run's --out named.")
+    try:
+        with safe_open(path, "numpy") as file:
+            about = json.loads((file.metadata() or {})[METADATA_KEY])
+            if about["format"] != FORMAT:
+                raise InputError(
+                    f"{path} has format {about['format']!r}, not {FORMAT}. Upgrade fedretina."
+                )
+            card = ModelCard.model_validate(about)
+            head = Head(weight=file.get_tensor("head.weight"), bias=file.get_tensor("head.bias"))
+    except (SafetensorError, KeyError, ValidationError, json.JSONDecodeError):
+        raise InputError(f"{path} is damaged, or is not a model that fedretina wrote.") from None
+    return StoredModel(card, Backbone(path, card.backbone), head)
