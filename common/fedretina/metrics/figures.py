@@ -1,0 +1,88 @@
+"""From summed counts to the figures in `metrics.json`, each computed once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fedretina.metrics.calibration import ece_of, ece_sweep_of
+from fedretina.metrics.histogram import ratio, single
+from fedretina.metrics.ranking import auc_of
+from fedretina.metrics.summary import Summary, Tally
+from fedretina.records import Array
+
+Json = dict[str, Any]
+# A value per replicate, for the whole model or for each class by name.
+Measures = Mapping[str, Array | Mapping[str, Array]]
+
+
+def figures(summary: Summary, classes: Sequence[str]) -> Json:
+    """Every metric, with its 95% interval; None wherever the images leave it undefined."""
+    return {
+        **point_figures(summary.observed, classes),
+        "confusion": summary.observed.confusion[0].tolist(),
+        "intervals": _each(interval, measure(summary.replicates, classes)),
+    }
+
+
+def point_figures(tally: Tally, classes: Sequence[str]) -> Json:
+    return {"n": int(tally.confusion[0].sum()), **_each(single, measure(tally, classes))}
+
+
+def measure(tally: Tally, classes: Sequence[str]) -> Measures:
+    hits = tally.confusion.diagonal(axis1=1, axis2=2)
+    actual, predicted = tally.class_counts, tally.confusion.sum(axis=1)
+    total = actual.sum(axis=1)
+    others = total[:, None] - actual
+    sensitivity = ratio(hits, actual)
+    specificity = ratio(others - (predicted - hits), others)
+    binary = len(classes) == 2
+    confidence = tally.by_class[1] if binary else tally.top_label
+
+    def by_class(values: Array) -> Array | Mapping[str, Array]:
+        return values[:, 1] if binary else dict(zip(classes, values.T, strict=True))
+
+    return {
+        "accuracy": ratio(hits.sum(axis=1), total),
+        "balanced_accuracy": _mean_of_defined(sensitivity),
+        "auc": tally_auc(tally),
+        "ece": ece_of(confidence),
+        "ece_sweep": ece_sweep_of(confidence),
+        # With two classes the convention counts the positive class's error alone.
+        "brier": ratio(tally.squared_error / (2 if binary else 1), total),
+        "loss": ratio(tally.class_losses.sum(axis=1), total),
+        "sensitivity": by_class(sensitivity),
+        "specificity": by_class(specificity),
+    }
+
+
+def tally_auc(tally: Tally) -> Array:
+    """The positive class's AUC or, with more classes, the mean over those that occur."""
+    curves = tally.by_class[1:] if len(tally.by_class) == 2 else tally.by_class
+    return _mean_of_defined(np.stack([auc_of(curve) for curve in curves], axis=1))
+
+
+def interval(replicates: Array) -> list[float] | None:
+    """The middle 95% of the replicates in which the metric is defined."""
+    defined = replicates[~np.isnan(replicates)]
+    if not len(defined):
+        return None
+    return [float(bound) for bound in np.percentile(defined, (2.5, 97.5))]
+
+
+def never_predicted(tally: Tally, classes: Sequence[str]) -> list[str]:
+    predicted = tally.confusion[0].sum(axis=0)
+    if not predicted.any():
+        return []
+    return [name for name, count in zip(classes, predicted, strict=True) if count == 0]
+
+
+def _mean_of_defined(values: Array) -> Array:
+    return ratio(np.nansum(values, axis=1), (~np.isnan(values)).sum(axis=1))
+
+
+def _each(reduce: Callable[[Array], object], measures: Measures) -> Json:
+    return {
+        name: _each(reduce, values) if isinstance(values, Mapping) else reduce(values)
+        for name, values in measures.items()
+    }

@@ -1,0 +1,85 @@
+"""Scores of a yes-or-no question, counted in ordered bins. Every curve metric reads this."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import logit
+
+from fedretina.records import Array, Record
+
+_LOGIT_LIMIT = 32.0
+
+
+class Histogram(Record):
+    """Only occupied bins are kept. Rows are bootstrap replicates; a plain count has one row."""
+
+    bins: Array
+    counts: Array
+    positives: Array
+    score_sums: Array
+
+    @classmethod
+    def of_scores(cls, scores: ArrayLike, labels: ArrayLike) -> Self:
+        """One bin per distinct score, which loses nothing."""
+        values, outcomes = np.asarray(scores, np.float64), np.asarray(labels)
+        if values.ndim != 1 or values.shape != outcomes.shape:
+            raise ValueError("scores and labels must be one-dimensional and equally long")
+        if not ((values >= 0) & (values <= 1)).all():
+            raise ValueError("scores must be probabilities between 0 and 1")
+        if not np.isin(outcomes, (0, 1)).all():
+            raise ValueError("labels must be 0 or 1")
+        return cls._count(values, values, outcomes, np.ones((1, len(values))))
+
+    @classmethod
+    def on_logit_scale(cls, scores: Array, outcomes: Array, weights: Array, size: int) -> Self:
+        """`size` fixed bins, the same at every site, so that histograms add up."""
+        position = (logit(scores) + _LOGIT_LIMIT) / (2 * _LOGIT_LIMIT)
+        bins = np.clip(position * size, 0, size - 1).astype(np.int32)
+        return cls._count(bins, scores, outcomes, weights)
+
+    @classmethod
+    def _count(cls, bins: Array, scores: Array, outcomes: Array, weights: Array) -> Self:
+        occupied, index = np.unique(bins, return_inverse=True)
+        size = len(occupied)
+        return cls(
+            bins=occupied,
+            counts=sum_by(index, weights, size).astype(np.int32),
+            positives=sum_by(index, weights * outcomes, size).astype(np.int32),
+            score_sums=sum_by(index, weights * scores, size),
+        )
+
+    def __add__(self, other: Self) -> Self:
+        bins = np.union1d(self.bins, other.bins)
+
+        def merged(mine: Array, theirs: Array) -> Array:
+            total = np.zeros((len(mine), len(bins)), mine.dtype)
+            total[:, np.searchsorted(bins, self.bins)] += mine
+            total[:, np.searchsorted(bins, other.bins)] += theirs
+            return total
+
+        return type(self)(
+            bins=bins,
+            counts=merged(self.counts, other.counts),
+            positives=merged(self.positives, other.positives),
+            score_sums=merged(self.score_sums, other.score_sums),
+        )
+
+
+def sum_by(index: Array, values: Array, size: int) -> Array:
+    """For each row of `values`, its sums over the columns that share an index below `size`."""
+    rows = len(values)
+    flat = np.broadcast_to(index + size * np.arange(rows)[:, None], values.shape)
+    sums = np.bincount(flat.ravel(), values.ravel(), rows * size)
+    return sums.reshape(rows, size).astype(np.float64, copy=False)
+
+
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """The quotient, and NaN where there is nothing to divide by."""
+    result: Array = numerator / np.where(denominator > 0, denominator, np.nan)
+    return result
+
+
+def single(values: Array) -> float | None:
+    """The value of a plain count's only row, or None where it is undefined."""
+    return None if np.isnan(values[0]) else float(values[0])

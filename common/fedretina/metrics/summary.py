@@ -1,0 +1,92 @@
+"""What a site says about a model's scores: counts that add up to the pooled answer."""
+
+from typing import Self
+
+import numpy as np
+from scipy.special import log_softmax
+
+from fedretina.metrics.histogram import Histogram, sum_by
+from fedretina.records import Array, Record, Sums
+from fedretina.seeding import generator
+
+FINE_BINS = 2**20
+REPLICATE_BINS = 2**10
+REPLICATES = 500
+
+
+class Tally(Record):
+    """Counts with one row per bootstrap replicate, or a single row for the images themselves."""
+
+    confusion: Array
+    class_losses: Array
+    squared_error: Array
+    by_class: tuple[Histogram, ...]
+    top_label: Histogram
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            confusion=self.confusion + other.confusion,
+            class_losses=self.class_losses + other.class_losses,
+            squared_error=self.squared_error + other.squared_error,
+            by_class=tuple(a + b for a, b in zip(self.by_class, other.by_class, strict=True)),
+            top_label=self.top_label + other.top_label,
+        )
+
+    @property
+    def class_counts(self) -> Array:
+        return np.asarray(self.confusion.sum(axis=2))
+
+
+class Summary(Sums):
+    observed: Tally
+    replicates: Tally
+
+
+def decide(probabilities: Array, threshold: float | None) -> Array:
+    """The likeliest class or, with two classes and a threshold, the second from there up."""
+    if threshold is None:
+        return np.asarray(probabilities.argmax(axis=1))
+    return np.asarray(probabilities[:, 1] >= threshold, np.intp)
+
+
+def tally(logits: Array, labels: Array, threshold: float | None = None) -> Tally:
+    return _tally(logits, labels, threshold, np.ones((1, len(labels))), FINE_BINS)
+
+
+def summarize(
+    logits: Array, labels: Array, patients: Array, *, seed: int, threshold: float | None
+) -> Summary:
+    """The tally, and its bootstrap over patients.
+
+    A patient's Poisson weights depend on the seed and the patient alone. So replicates add up
+    across sites, and two summaries of the same patients are paired.
+    """
+    distinct, index = np.unique(patients, return_inverse=True)
+    draws = [generator("bootstrap", seed, int(key)).poisson(1, REPLICATES) for key in distinct]
+    weights = np.array(draws, np.float64).reshape(-1, REPLICATES)[index].T
+    return Summary(
+        observed=tally(logits, labels, threshold),
+        replicates=_tally(logits, labels, threshold, weights, REPLICATE_BINS),
+    )
+
+
+def _tally(
+    logits: Array, labels: Array, threshold: float | None, weights: Array, bins: int
+) -> Tally:
+    classes = logits.shape[1]
+    log_probabilities = log_softmax(logits, axis=1) if len(logits) else logits
+    probabilities = np.exp(log_probabilities)
+    truth = np.eye(classes)[labels]
+    cells = sum_by(labels * classes + decide(probabilities, threshold), weights, classes**2)
+    losses = -log_probabilities[np.arange(len(labels)), labels]
+    right = probabilities.argmax(axis=1) == labels
+    return Tally(
+        confusion=cells.reshape(-1, classes, classes).astype(np.int64),
+        class_losses=sum_by(labels, weights * losses, classes),
+        squared_error=weights @ ((probabilities - truth) ** 2).sum(axis=1),
+        by_class=tuple(
+            Histogram.on_logit_scale(probabilities[:, k], truth[:, k], weights, bins)
+            for k in range(classes)
+        ),
+        top_label=Histogram.on_logit_scale(probabilities.max(axis=1), right, weights, bins),
+    )
