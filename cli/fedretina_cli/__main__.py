@@ -1,0 +1,3 @@
+from fedretina_cli.main import main
+
+main()

@@ -1,0 +1,52 @@
+"""The `fedretina` command. Each subcommand imports its work only when it runs."""
+
+import os
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from fedretina.errors import InputError, RunError
+from fedretina.offline import FLOWER_ENVIRONMENT
+from fedretina_cli import federation, fetch, models, training
+from fedretina_cli.terminal import complain
+
+app = typer.Typer(
+    help="Train one retinal image classifier across clinics, without sharing images.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(training.commands)
+app.add_typer(models.commands)
+app.add_typer(fetch.commands, name="fetch")
+app.add_typer(federation.commands, name="federation")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"fedretina {version('fedretina')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    os.environ.update(FLOWER_ENVIRONMENT)
+    # A scheduler's SIGTERM must clean up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="fedretina")
+    except (InputError, RunError, OSError) as error:
+        complain(str(error))
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,48 @@
+"""The commands that use a trained model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedretina.settings.fields import validated
+from fedretina.settings.scoring import Predicting, Scoring
+from fedretina_cli.options import Given, Out, Overwrite, Run, settings_options
+from fedretina_cli.terminal import progress_bars, say
+
+commands = typer.Typer()
+
+Folders = Annotated[list[Path], typer.Argument(metavar="DATA...", help="Labelled image folders.")]
+
+
+@commands.command()
+@settings_options(Scoring, without={"test"})
+def evaluate(given: Given, run: Run, data: Folders, out: Out, overwrite: Overwrite = False) -> None:
+    """Score a trained model on other data."""
+    from fedretina_cli.results import show_result
+    from fedretina_simulation import evaluation
+
+    scoring = validated(Scoring, given)
+    with progress_bars() as progress:
+        evaluation.evaluate(run, data, out, scoring, overwrite=overwrite, progress=progress)
+    show_result(out)
+
+
+@commands.command()
+@settings_options(Predicting)
+def predict(
+    given: Given,
+    run: Run,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images or folders.")],
+    out: Out,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a CSV file with each image's class and probabilities."""
+    from fedretina.inference import predict_to_csv
+
+    device = validated(Predicting, given).device
+    with progress_bars() as progress:
+        count = predict_to_csv(
+            run, paths, out, device=device, overwrite=overwrite, progress=progress
+        )
+    say(f"{count} predictions are in {out}")

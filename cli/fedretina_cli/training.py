@@ -1,0 +1,84 @@
+"""The commands that train a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedretina.settings.layers import compose
+from fedretina.settings.run import Settings
+from fedretina_cli.options import Config, Given, Out, Overwrite, Preset, settings_options
+from fedretina_cli.terminal import progress_bars
+
+commands = typer.Typer()
+
+Data = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="DATA...", help="Image folders; --config may name them instead."),
+]
+_TIMEOUTS = {"join_timeout", "prepare_timeout", "reply_timeout"}
+
+
+def settings_from(
+    data: list[Path] | None, given: Given, preset: str | None, config: Path | None
+) -> Settings:
+    return compose({**given, "data": data} if data else given, preset=preset, config=config)
+
+
+@commands.command()
+def demo(
+    out: Out = Path("fedretina-demo"),
+    seed: Annotated[int, typer.Option(min=0, help="Decides the images and the training.")] = 1,
+    overwrite: Overwrite = False,
+) -> None:
+    """Federated OCT training on generated images."""
+    from fedretina_cli.results import show_result
+    from fedretina_simulation.demo import oct_demo
+
+    with progress_bars() as progress:
+        run = oct_demo(out, seed=seed, overwrite=overwrite, progress=progress)
+    show_result(run)
+
+
+@commands.command()
+@settings_options(Settings, without={"data", "epochs"})
+def simulate(
+    given: Given,
+    out: Out,
+    data: Data = None,
+    preset: Preset = None,
+    config: Config = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Federated training on Ray. One folder is partitioned; several are one site each."""
+    from fedretina_cli.results import show_result
+    from fedretina_simulation import local_runs
+
+    settings = settings_from(data, given, preset, config)
+    with progress_bars() as progress:
+        local_runs.simulate(settings, out, overwrite=overwrite, progress=progress)
+    show_result(out)
+
+
+@commands.command()
+@settings_options(
+    Settings,
+    without={"data", "partition", "clients", "fraction", "local_epochs", "mu", "workers"}
+    | _TIMEOUTS,
+)
+def train(
+    given: Given,
+    out: Out,
+    data: Data = None,
+    preset: Preset = None,
+    config: Config = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Pooled training, on all the folders' images together."""
+    from fedretina_cli.results import show_result
+    from fedretina_simulation import local_runs
+
+    settings = settings_from(data, given, preset, config)
+    with progress_bars() as progress:
+        local_runs.train(settings, out, overwrite=overwrite, progress=progress)
+    show_result(out)

@@ -1,0 +1,71 @@
+"""The CSV files with a row per image. They name files, so they never leave their machine."""
+
+import csv
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from fedretina.data.manifest import Entry, Manifest
+from fedretina.metrics.summary import decide
+from fedretina.models.stored import ModelCard
+from fedretina.records import Array
+from fedretina.storage import replacing
+
+FORMAT = 1
+SPLIT = "split.csv"
+PREDICTIONS = "predictions.csv"
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    # A file name need not be valid UTF-8; it goes back out as the bytes that it came in as.
+    with (
+        replacing(path) as temporary,
+        temporary.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows([_inert(cell) for cell in row] for row in rows)
+
+
+def _inert(cell: object) -> object:
+    """Keeps a spreadsheet from running a name as a formula."""
+    risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if risky else cell
+
+
+def write_split(folder: Path, sites: Mapping[str, Manifest], classes: Sequence[str]) -> None:
+    write_csv(
+        folder / SPLIT,
+        ["path", "label", "patient", "site", "split", "sha256", "format"],
+        (
+            [e.picture.path, classes[e.label], e.patient, site, e.split, e.picture.digest, FORMAT]
+            for site, manifest in sites.items()
+            for e in manifest.entries
+        ),
+    )
+
+
+def read_fitted(folder: Path) -> set[str]:
+    """The digests of the images that the run trained on or chose on."""
+    with (folder / SPLIT).open(newline="", encoding="utf-8-sig", errors="replace") as file:
+        return {row["sha256"] for row in csv.DictReader(file) if row["split"] != "test"}
+
+
+def prediction_table(
+    paths: Sequence[str], probabilities: Array, card: ModelCard
+) -> tuple[list[str], list[list[object]]]:
+    decisions = decide(probabilities, card.threshold)
+    return ["path", "prediction", *(f"p_{name}" for name in card.classes)], [
+        [path, card.classes[decision], *row]
+        for path, decision, row in zip(paths, decisions, probabilities.tolist(), strict=True)
+    ]
+
+
+def write_test_predictions(
+    folder: Path, entries: Sequence[Entry], probabilities: Array, card: ModelCard
+) -> None:
+    header, rows = prediction_table([e.picture.path for e in entries], probabilities, card)
+    write_csv(
+        folder / PREDICTIONS,
+        [*header, "label", "format"],
+        ([*row, card.classes[e.label], FORMAT] for row, e in zip(rows, entries, strict=True)),
+    )

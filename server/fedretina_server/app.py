@@ -1,0 +1,46 @@
+"""The coordinator as a Flower ServerApp."""
+
+import logging
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fedretina.errors import InputError, RunError
+from fedretina.runs.folder import staged
+from fedretina_server.bundle import read_run_config
+from fedretina_server.coordinator import coordinate
+from fedretina_server.grid_transport import GridTransport
+from fedretina_server.transport import Transport
+
+_LOG = logging.getLogger("flwr")
+
+
+def make_server_app(work: Callable[[Transport, Context], None]) -> ServerApp:
+    app = ServerApp()
+
+    @app.main()
+    def main(grid: Grid, context: Context) -> None:
+        work(GridTransport(grid), context)
+
+    return app
+
+
+def _deployed(transport: Transport, context: Context) -> None:
+    try:
+        order = read_run_config(context.run_config)
+        with staged(Path(order.out), overwrite=order.overwrite) as folder:
+            coordinate(order.settings, transport, uuid.uuid4().hex, folder, _log_progress)
+    except (InputError, RunError) as error:
+        _LOG.error("%s", error)
+        raise error.with_traceback(None) from None
+    _LOG.info("The run is in %s", order.out)
+
+
+def _log_progress(stage: str, done: int, total: int) -> None:
+    _LOG.info("%s: %d of %d", stage, done, total)
+
+
+app = make_server_app(_deployed)

@@ -1,0 +1,71 @@
+"""The Flower app bundle, which holds no code, and the run config that it declares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import metadata
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from fedretina.errors import InputError
+from fedretina.settings.files import by_field, read_toml
+from fedretina.settings.layers import compose
+from fedretina.settings.reading import Reading
+from fedretina.settings.run import Settings
+from fedretina.storage import write_atomically
+
+# Each site names its own data, so these mean nothing to a deployed coordinator.
+_LOCAL_ONLY = {*Reading.model_fields, "data", "partition", "epochs", "workers", "device"}
+
+
+@dataclass(frozen=True)
+class Order:
+    settings: Settings
+    out: Path
+    overwrite: bool
+
+
+def flower_app_table() -> dict[str, Any]:
+    """`[tool.flwr.app]`. Flower takes only declared keys; an empty value leaves one unset."""
+    fields = [field for field in Settings.model_fields if field not in _LOCAL_ONLY]
+    keys = ["out", "overwrite", "preset", "config", *fields]
+    return {
+        "publisher": "fedretina",
+        "components": {
+            "serverapp": "fedretina_server.app:app",
+            "clientapp": "fedretina_client.app:app",
+        },
+        "config": {key.replace("_", "-"): "" for key in keys},
+    }
+
+
+def write_bundle(folder: Path) -> None:
+    """A folder that `flwr run` accepts, for an install that has no checkout."""
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists. Choose a new or empty folder with --out.")
+    package = metadata("fedretina")
+    project = {
+        "name": "fedretina",
+        "version": package["Version"],
+        "description": package["Summary"],
+        "license": package["License-Expression"],
+    }
+    document = {"project": project, "tool": {"flwr": {"app": flower_app_table()}}}
+    write_atomically(folder / "pyproject.toml", tomli_w.dumps(document).encode())
+
+
+def read_run_config(run_config: Mapping[str, object]) -> Order:
+    options = {k: v for k, v in by_field(run_config, "--run-config").items() if v != ""}
+    for key in ("out", "config", "weights"):
+        if key in options and not Path(str(options[key])).is_absolute():
+            raise InputError(f"In --run-config, {key} must be a full path on the SuperLink's host.")
+    if "out" not in options:
+        raise InputError("Name the run folder: --run-config \"out='/full/path' clients=3\".")
+    out, overwrite = Path(options.pop("out")), options.pop("overwrite", False) is True
+    config = Path(options.pop("config")) if "config" in options else None
+    preset = options.pop("preset", None)
+    if not (preset or "clients" in options or (config and "clients" in read_toml(config))):
+        raise InputError("Say how many sites to wait for: add clients=N to --run-config.")
+    settings = compose({**options, "data": ()}, preset=preset, config=config)
+    return Order(settings, out, overwrite)

@@ -1,0 +1,28 @@
+"""What the coordinator needs of whatever carries its messages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from fedretina.protocol.envelope import Envelope
+
+
+@dataclass(frozen=True)
+class Undelivered:
+    """Stands in for a reply that never came."""
+
+    reason: str
+
+
+Replies = dict[str, Envelope | Undelivered]
+
+
+class Transport(Protocol):
+    def wait_for(self, count: int, timeout: float) -> None:
+        """Returns once that many sites are connected."""
+
+    def introduce(self, category: str, request: Envelope, timeout: float) -> Replies:
+        """Sends a run's first request to every site, and learns their names."""
+
+    def exchange(self, category: str, requests: Mapping[str, Envelope], timeout: float) -> Replies:
+        """Sends each named site its request."""

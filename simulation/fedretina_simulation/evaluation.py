@@ -1,0 +1,89 @@
+"""`evaluate`: a trained model on other folders."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fedretina.data.dataset import read_test_images
+from fedretina.data.manifest import Manifest, labels_of, patients_of
+from fedretina.errors import DataError
+from fedretina.inference import logits_of, probabilities_of
+from fedretina.metrics.figures import figures
+from fedretina.metrics.summary import summarize
+from fedretina.models.stored import ModelCard, open_model
+from fedretina.progress import Progress, silent
+from fedretina.runs import warnings
+from fedretina.runs.documents import write_metrics
+from fedretina.runs.folder import staged
+from fedretina.runs.tables import write_test_predictions
+from fedretina.settings.reading import Reading
+from fedretina.settings.recipe import Labelling
+from fedretina.settings.scoring import Scoring
+from fedretina_client.unseen import fitted_images, without_fitted
+from fedretina_server.federation import total
+from fedretina_simulation.sites import site_names
+
+
+def evaluate(
+    run: Path,
+    data: Sequence[Path],
+    out: Path,
+    scoring: Scoring,
+    *,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> None:
+    model = open_model(run)
+    card = model.card
+    sites, left_out = unseen_sites(run, card, data, scoring)
+    with staged(out, overwrite=overwrite) as folder:
+        logits = {
+            n: logits_of(model, m.pictures(), scoring.device, progress) for n, m in sites.items()
+        }
+        summaries = {
+            name: summarize(
+                logits[name],
+                labels_of(manifest.entries),
+                patients_of(manifest.entries),
+                seed=scoring.seed,
+                threshold=card.threshold,
+            )
+            for name, manifest in sites.items()
+        }
+        test = total(summaries.values())
+        entries = [entry for manifest in sites.values() for entry in manifest.entries]
+        synthetic = card.synthetic or any(entry.picture.synthetic for entry in entries)
+        probabilities = probabilities_of(np.concatenate(list(logits.values())))
+        write_test_predictions(folder, entries, probabilities, card)
+        write_metrics(
+            folder,
+            {
+                "run_id": card.run_id,
+                "classes": card.classes,
+                "synthetic": synthetic,
+                "warnings": [warnings.SYNTHETIC] * synthetic
+                + warnings.about_sites({name: m.notes for name, m in sites.items()})
+                + warnings.about_test(test.observed, card.classes),
+                "exchanges": 0,
+                "left_out": left_out,
+                "threshold": card.threshold,
+                "test": figures(test, card.classes),
+                "sites": {name: figures(s, card.classes) for name, s in summaries.items()},
+            },
+        )
+
+
+def unseen_sites(
+    run: Path, card: ModelCard, data: Sequence[Path], reading: Reading
+) -> tuple[dict[str, Manifest], int]:
+    """Each folder's test images that the model was not fitted on, and how many others there are."""
+    labelling = Labelling(task=card.task, classes=card.classes)
+    fitted = fitted_images(card.run_id, run)
+    sites, left_out = {}, 0
+    for name, folder in zip(site_names(data), data, strict=True):
+        sites[name], count = without_fitted(read_test_images(folder, reading, labelling), fitted)
+        left_out += count
+    if not any(manifest.entries for manifest in sites.values()):
+        raise DataError(f"The model was fitted on all {left_out} images. Give it other images.")
+    return sites, left_out

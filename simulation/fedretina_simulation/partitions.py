@@ -1,0 +1,73 @@
+"""Deals one folder's images to simulated sites. No image is dropped."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedretina.data.manifest import Entry, Manifest, in_order, labels_of
+from fedretina.errors import InputError
+from fedretina.records import Array
+from fedretina.seeding import generator, stable_hash
+
+
+def partition(manifest: Manifest, scheme: str, clients: int, seed: int) -> dict[str, Manifest]:
+    train = manifest.of_split("train")
+    if clients > len(train):
+        raise InputError(
+            f"--clients is {clients}, but there are only {len(train)} training images. "
+            "Use fewer clients."
+        )
+    owners = assign(labels_of(train), scheme, clients, generator("partition", seed))
+    held: list[list[Entry]] = [[] for _ in range(clients)]
+    for entry, owner in zip(train, owners, strict=True):
+        held[owner].append(entry)
+    for split in ("val", "test"):
+        _deal_patients(manifest.of_split(split), held, seed)
+    digits = len(str(clients))
+    return {
+        f"site-{number:0{digits}}": manifest.replace(entries=in_order(entries))
+        for number, entries in enumerate(held, start=1)
+    }
+
+
+def assign(labels: Array, scheme: str, clients: int, rng: np.random.Generator) -> Array:
+    """The site of each training image."""
+    kind, _, parameter = scheme.partition(":")
+    if kind == "shards":
+        return _shards(labels, clients, int(parameter), rng)
+    if kind == "dirichlet":
+        return _dirichlet(labels, clients, float(parameter), rng)
+    return rng.permutation(len(labels)) % clients
+
+
+def _shards(labels: Array, clients: int, each: int, rng: np.random.Generator) -> Array:
+    """The OCT paper's: sort by label, cut into equal shards, and draw `each` for every site."""
+    count = clients * each
+    if count > len(labels):
+        raise InputError(
+            f"--partition shards:{each} with {clients} clients needs {count} training images, "
+            f"and there are {len(labels)}. Use fewer shards or clients."
+        )
+    shard = np.empty(len(labels), np.intp)
+    shard[np.argsort(labels, kind="stable")] = np.arange(len(labels)) * count // len(labels)
+    return np.asarray((rng.permutation(count) % clients)[shard])
+
+
+def _dirichlet(labels: Array, clients: int, alpha: float, rng: np.random.Generator) -> Array:
+    """Each class is shared out in proportions drawn from Dirichlet(alpha)."""
+    owners = np.empty(len(labels), np.intp)
+    for label in np.unique(labels):
+        members = rng.permutation(np.flatnonzero(labels == label))
+        ends = rng.dirichlet(np.full(clients, alpha)).cumsum() * len(members)
+        owners[members] = np.searchsorted(ends[:-1], np.arange(len(members)) + 0.5)
+    for empty in np.setdiff1d(np.arange(clients), owners):
+        owners[np.flatnonzero(owners == np.bincount(owners).argmax())[0]] = empty
+    return owners
+
+
+def _deal_patients(entries: Sequence[Entry], held: list[list[Entry]], seed: int) -> None:
+    """Held-out patients go round the sites, whole, whatever their class."""
+    patients = sorted({e.patient for e in entries}, key=lambda p: stable_hash("deal", seed, p))
+    turn = {patient: number % len(held) for number, patient in enumerate(patients)}
+    for entry in entries:
+        held[turn[entry.patient]].append(entry)

@@ -1,0 +1,84 @@
+"""Runs jobs on Flower's Ray backend, in a process of its own.
+
+Apart from the caller, Ray can have a scratch home folder, keeps its output and signal handlers
+to itself, and is ended for certain, however the caller's block ends.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fedretina.errors import RunError
+from fedretina.machine import usable_cores
+from fedretina.offline import FLOWER_ENVIRONMENT
+from fedretina.processes import end_session
+from fedretina.progress import Progress
+from fedretina.storage import CACHE_VARIABLE, cache_root
+from fedretina_simulation.events import Event
+from fedretina_simulation.jobs import Job
+
+Runner = Callable[[Job, Progress], None]
+
+
+@contextmanager
+def ray_engine(scratch: Path, nodes: int, workers: int | None) -> Iterator[Runner]:
+    """Starts Ray in the background, and gives a function that runs one job on it."""
+    reading_end, writing_end = os.pipe()
+    log = scratch / "engine.log"
+    arguments = [scratch, nodes, min(workers or usable_cores(), nodes), writing_end]
+    with log.open("wb") as output:
+        engine = subprocess.Popen(
+            [sys.executable, "-P", "-m", "fedretina_simulation.engine", *map(str, arguments)],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            pass_fds=[writing_end],
+            env=_environment(scratch),
+            start_new_session=True,
+            bufsize=0,
+        )
+    os.close(writing_end)
+
+    def run(job: Job, progress: Progress) -> None:
+        assert engine.stdin is not None
+        with suppress(BrokenPipeError):
+            engine.stdin.write(f"{job.run_id}\n".encode())
+        for event in map(Event.model_validate_json, events):
+            if event.kind == "done":
+                return
+            if event.kind != "progress":
+                raise event.error()
+            progress(event.text, event.done, event.total)
+        job.logs.mkdir(parents=True, exist_ok=True)
+        kept = shutil.copy(log, job.logs)
+        raise RunError(f"The simulation stopped unexpectedly. Its log is {kept}.")
+
+    with engine, os.fdopen(reading_end, encoding="utf-8") as events:
+        try:
+            yield run
+        finally:
+            end_session(engine.pid)
+
+
+def _environment(scratch: Path) -> dict[str, str]:
+    # Without this file in its home, Ray asks cloud metadata addresses, even with reports off.
+    home = scratch / "home"
+    home.mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        **os.environ,
+        **FLOWER_ENVIRONMENT,
+        "HOME": str(home),
+        "FLWR_HOME": str(home / ".flwr"),
+        # The new home would hide packages that were installed with `pip --user`.
+        "PYTHONPATH": os.pathsep.join(path for path in sys.path if path),
+        CACHE_VARIABLE: str(cache_root()),
+        "HF_HUB_OFFLINE": "1",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # Makes Ray use loopback, where it would look for the machine's outward address.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }

@@ -1,0 +1,49 @@
+"""The sites of a run on one machine, and their images."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedretina.data.dataset import read_manifest
+from fedretina.data.manifest import Manifest, in_order
+from fedretina.errors import InputError
+from fedretina.runs.warnings import about_sites
+from fedretina.settings.run import Settings
+from fedretina_simulation.partitions import partition
+
+
+def site_names(folders: Sequence[Path]) -> list[str]:
+    """Each folder's name, with as many of its parents' as it takes to tell them apart."""
+    if not folders:
+        raise InputError("Give a folder of images, or a --config that names one.")
+    if len({folder.resolve() for folder in folders}) < len(folders):
+        raise InputError("A folder is given twice. Give each site's folder once.")
+    parts = [[p for p in folder.absolute().parts[1:] if p != ".."] for folder in folders]
+    for depth in range(1, max(map(len, parts)) + 1):
+        names = ["-".join(path[-depth:]) for path in parts]
+        if len(set(names)) == len(names):
+            return names
+    return [f"site-{number}" for number in range(1, len(folders) + 1)]
+
+
+def folder_sites(settings: Settings) -> dict[str, Manifest]:
+    names = site_names(settings.data)
+    return {
+        name: read_manifest(folder, settings, settings)
+        for name, folder in zip(names, settings.data, strict=True)
+    }
+
+
+def federated_sites(settings: Settings) -> dict[str, Manifest]:
+    """Several folders are one site each; a single one is partitioned."""
+    sites = folder_sites(settings)
+    if len(sites) > 1:
+        return sites
+    (whole,) = sites.values()
+    return partition(whole, settings.partition, settings.clients, settings.seed)
+
+
+def pooled(sites: dict[str, Manifest]) -> Manifest:
+    return Manifest(
+        entries=in_order(entry for manifest in sites.values() for entry in manifest.entries),
+        notes=tuple(about_sites({name: manifest.notes for name, manifest in sites.items()})),
+    )
