@@ -1,0 +1,67 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+import torchvision
+
+from fedretina.protocol.envelope import Envelope
+from fedretina.protocol.failures import Failure
+from fedretina.protocol.messages import Census, Describe, Prepare
+from fedretina.settings.layers import compose
+from fedretina_client.config import from_node_config
+from fedretina_client.training import TRAINING
+
+RUN_ID = "ab" * 16
+
+
+def prepare(backbone, **node):
+    request = Prepare(recipe=compose({}).recipe(), fingerprint=backbone.spec.fingerprint)
+    site = from_node_config({"site": "north", **node})
+    return site, TRAINING.reply(site, Envelope.around(request, RUN_ID))
+
+
+def test_a_site_numbers_its_classes_by_the_task(resnet18, oct_sites):
+    census = prepare(resnet18, data=oct_sites[2])[1].open(Census)
+    assert (census.train + census.val + census.test).tolist() == [18, 0, 0, 20]
+
+
+def test_a_failure_sends_a_code_and_logs_the_cause(resnet18, tmp_path):
+    (tmp_path / "CNV").mkdir()
+    (tmp_path / "CNV" / "CNV-4021-1.jpeg").write_text("damaged")
+    site, reply = prepare(resnet18, data=tmp_path)
+    assert (reply.site, reply.open(Failure).code) == ("north", "bad-data")
+    assert b"4021" not in reply.payload
+    assert "CNV-4021-1.jpeg" in site.log.read_text()
+
+
+def test_a_site_with_other_weights_is_refused(resnet18, oct_sites, tmp_path):
+    torch.save(torchvision.models.resnet18().state_dict(), tmp_path / "own.pth")
+    _, reply = prepare(resnet18, data=oct_sites[0], weights=tmp_path / "own.pth")
+    assert reply.open(Failure).code == "other-weights"
+
+
+@pytest.mark.parametrize("change", [{"version": 0}, {"holds": "Census"}, {"payload": b"junk"}])
+def test_a_request_that_cannot_be_read_is_refused(oct_sites, change):
+    site = from_node_config({"site": "north", "data": oct_sites[0]})
+    reply = TRAINING.reply(site, Envelope.around(Describe(), RUN_ID).replace(**change))
+    assert reply.open(Failure).code == "bad-request"
+
+
+def test_a_run_id_cannot_name_a_path():
+    with pytest.raises(ValueError, match="run_id"):
+        Envelope.around(Describe(), "../elsewhere")
+
+
+def test_a_whole_run_on_a_warm_cache_imports_no_torch(oct_run, oct_sites, tmp_path):
+    script = """
+import sys
+from pathlib import Path
+import fedretina_client.app, fedretina_server.app
+from fedretina.settings.layers import compose
+from fedretina_simulation.local_runs import train
+train(compose({"data": sys.argv[2:], "strategy": "fedprox"}), Path(sys.argv[1]))
+print("torch" in sys.modules)
+"""
+    command = [sys.executable, "-c", script, tmp_path / "run", *oct_sites]
+    assert subprocess.check_output(command, text=True) == "False\n"

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.class_weight import compute_class_weight
+
+from fedretina.learning.examples import class_weights
+from fedretina.learning.head import Head
+from fedretina.learning.scaling import FeatureSums, Scaling
+from fedretina.learning.sgd import LocalPlan, minibatches, proximal_gradient, train_head
+from made_up import random_examples
+
+DATA = random_examples(0)
+WEIGHTS = np.array([0.5, 2.0, 1.0, 0.7])
+
+
+def random_head(seed=1):
+    rng = np.random.default_rng(seed)
+    return Head(weight=rng.normal(size=(4, 7)) / 10, bias=rng.normal(size=4))
+
+
+def plan(**changes):
+    base = {"epochs": 2, "batch_size": 16, "lr": 0.01, "weight_decay": 0, "class_weights": WEIGHTS}
+    return LocalPlan(**base | changes)
+
+
+def trained(local_plan):
+    rng = np.random.default_rng(5)
+    result = train_head(random_head().tensors(), DATA, Scaling.identity(7), local_plan, rng)
+    return Head.of(result.parameters)
+
+
+def autograd_training(local_plan, proximal_term):
+    start = [torch.tensor(values) for values in random_head().tensors().values()]
+    local = [values.clone().requires_grad_() for values in start]
+    optimizer = torch.optim.SGD(local, lr=local_plan.lr, weight_decay=local_plan.weight_decay)
+    for batch in minibatches(len(DATA), local_plan, np.random.default_rng(5)):
+        logits = torch.nn.functional.linear(torch.tensor(DATA.rows.take(batch)).double(), *local)
+        loss = torch.nn.functional.cross_entropy(
+            logits, torch.tensor(DATA.labels[batch]), torch.tensor(WEIGHTS), reduction="sum"
+        ) / len(batch)
+        if proximal_term:
+            drift = sum(((v - w) ** 2).sum() for v, w in zip(local, start, strict=True))
+            loss = loss + local_plan.mu / 2 * drift
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    return Head(weight=local[0].detach().numpy(), bias=local[1].detach().numpy())
+
+
+@given(st.integers(0, 10**6))
+def test_the_gradient_matches_autograd(seed):
+    data, head = random_examples(seed), random_head(seed)
+    features, weights = data.rows.values.astype(np.float64), WEIGHTS[data.labels]
+    weight, bias = (torch.tensor(v, requires_grad=True) for v in (head.weight, head.bias))
+    expected = torch.nn.functional.cross_entropy(
+        torch.tensor(features) @ weight.T + bias,
+        torch.tensor(data.labels),
+        torch.tensor(WEIGHTS),
+        reduction="sum",
+    )
+    expected.backward()
+    loss, gradient = head.loss_and_gradient(features, data.labels, weights)
+    assert loss == pytest.approx(expected.item())
+    np.testing.assert_allclose(gradient.weight, weight.grad, atol=1e-10)
+    np.testing.assert_allclose(gradient.bias, bias.grad, atol=1e-10)
+
+
+@pytest.mark.parametrize(("mu", "proximal_term"), [(0.0, False), (5.0, True)])
+def test_local_training_matches_torch(mu, proximal_term):
+    local_plan = plan(mu=mu, weight_decay=0.01)
+    ours, theirs = trained(local_plan), autograd_training(local_plan, proximal_term)
+    np.testing.assert_allclose(ours.weight, theirs.weight, atol=1e-12)
+    np.testing.assert_allclose(ours.bias, theirs.bias, atol=1e-12)
+
+
+def test_one_step_of_fedprox_is_fedavg_and_two_are_not():
+    one, two = plan(epochs=1, batch_size=50), plan(epochs=2, batch_size=50)
+    assert np.array_equal(trained(one.replace(mu=7.0)).weight, trained(one).weight)
+    assert not np.allclose(trained(two.replace(mu=7.0)).weight, trained(two).weight)
+
+
+def test_without_a_data_gradient_the_drift_shrinks_by_one_minus_lr_mu(monkeypatch):
+    pushes = iter([np.ones(4)])
+
+    def one_push(self, *_):
+        return 0.0, Head(weight=np.zeros((4, 7)), bias=next(pushes, np.zeros(4)))
+
+    monkeypatch.setattr(Head, "loss_and_gradient", one_push)
+    drift = trained(plan(epochs=6, batch_size=50, lr=0.5, mu=0.2)).bias - random_head().bias
+    np.testing.assert_allclose(drift, -0.5 * (1 - 0.5 * 0.2) ** 5)
+
+
+def test_the_proximal_term_is_the_squared_norm():
+    drift = np.array([3.0, 4.0])
+    np.testing.assert_allclose(proximal_gradient(drift + 1, np.ones(2), 0.2), [0.6, 0.8])
+    # The penalty is the work done against that gradient on the way from the shared model.
+    along = np.linspace(0, 1, 11)
+    slopes = [proximal_gradient(t * drift, np.zeros(2), 0.2) @ drift for t in along]
+    assert np.trapezoid(slopes, along) == pytest.approx(2.5)
+
+
+def test_every_epoch_visits_every_image_once():
+    batches = list(minibatches(10, plan(batch_size=4), np.random.default_rng(0)))
+    assert [len(batch) for batch in batches] == [4, 4, 2, 4, 4, 2]
+    assert sorted(np.concatenate(batches[:3])) == list(range(10))
+
+
+def test_scaling_from_summed_parts_matches_scikit_learn():
+    parts = [DATA.select(np.arange(0, 13)), DATA.select(np.arange(13, 50))]
+    scaling = Scaling.standardizing(
+        FeatureSums.over(parts[0].rows) + FeatureSums.over(parts[1].rows)
+    )
+    expected = StandardScaler().fit_transform(DATA.rows.values.astype(np.float64))
+    np.testing.assert_allclose(scaling.apply(DATA.rows.values), expected, atol=1e-9)
+    head = random_head()
+    logits = expected @ head.weight.T + head.bias
+    np.testing.assert_allclose(scaling.fold(head).logits(DATA.rows), logits, atol=1e-9)
+
+
+def test_class_weights_match_scikit_learn_and_skip_absent_classes():
+    expected = compute_class_weight("balanced", classes=np.arange(4), y=DATA.labels)
+    weights = class_weights(np.bincount(DATA.labels, minlength=5), balance=True)
+    np.testing.assert_allclose(weights, [*expected, 0])
