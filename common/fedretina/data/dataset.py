@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from fedretina.data.files import identify, image_files
-from fedretina.data.folders import Labelled, from_class_folders
+from fedretina.data.files import identify
 from fedretina.data.labels import LabelReader
+from fedretina.data.layout import Layout, as_test_set, read_layout
 from fedretina.data.manifest import Manifest
 from fedretina.data.splits import split_up
 from fedretina.errors import DataError
@@ -15,33 +15,25 @@ from fedretina.settings.recipe import Labelling, Splitting
 
 def read_manifest(root: Path, reading: Reading, splitting: Splitting) -> Manifest:
     """The folder's images, split for training."""
-    return _manifest(_labelled(root, reading, splitting), splitting)
+    return _manifest(_layout(root, reading, splitting), splitting)
 
 
 def read_test_images(root: Path, reading: Reading, labelling: Labelling) -> Manifest:
     """The folder's test split or, if it has none, all of its images."""
-    images = _labelled(root, reading, labelling)
-    tested = _test_part(images)
+    layout = _layout(root, reading, labelling)
+    tested = replace(layout, images=as_test_set(layout.images))
     return _manifest(tested, Splitting(task=labelling.task, classes=labelling.classes))
 
 
-def _test_part(images: list[Labelled]) -> list[Labelled]:
-    tested = [image for image in images if image.split == "test"]
-    return tested or [replace(image, split="test") for image in images]
+def _layout(root: Path, reading: Reading, labelling: Labelling) -> Layout:
+    layout = read_layout(root, reading, LabelReader(labelling, reading.label_map))
+    if not layout.images:
+        raise DataError(f"Every image in {root} is ungraded, or left out by --label-map.")
+    return layout
 
 
-def _labelled(root: Path, reading: Reading, labelling: Labelling) -> list[Labelled]:
-    labels = LabelReader(labelling, reading.label_map)
-    images = from_class_folders(root, image_files(root), labels)
-    if reading.test:
-        tested = _test_part(from_class_folders(reading.test, image_files(reading.test), labels))
-        taken = {image.path for image in tested}
-        images = [i for i in images if i.split != "test" and i.path not in taken] + tested
-    if not images:
-        raise DataError(f"--label-map leaves out every image in {root}.")
-    return images
-
-
-def _manifest(images: list[Labelled], splitting: Splitting) -> Manifest:
-    pictures = identify([image.path for image in images])
-    return split_up(list(zip(pictures, images, strict=True)), splitting)
+def _manifest(layout: Layout, splitting: Splitting) -> Manifest:
+    pictures = identify([image.path for image in layout.images])
+    images = list(zip(pictures, layout.images, strict=True))
+    manifest = split_up(images, splitting, [finding.note for finding in layout.findings])
+    return manifest.replace(details=tuple(d for f in layout.findings for d in f.details))

@@ -4,9 +4,11 @@ import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from fedretina.data.manifest import Picture
+from fedretina.data.sheets import TABLE_SUFFIXES
 from fedretina.errors import DataError
 from fedretina.machine import usable_cores
 from fedretina.synthetic import SYNTHETIC_MARK
@@ -16,14 +18,26 @@ _HEADER_BYTES = 1024
 _FILES_PER_TASK = 256
 
 
+@dataclass(frozen=True)
+class Listing:
+    root: Path
+    images: list[Path]
+    tables: list[Path]
+
+
 def image_files(root: Path) -> list[Path]:
+    return list_folder(root).images
+
+
+def list_folder(root: Path) -> Listing:
     if not root.is_dir():
         state = "is not a folder" if root.exists() else "does not exist"
         raise DataError(f"{root} {state}. Give the folder that holds the images.")
-    files = [path for path in _walk(root, frozenset()) if path.suffix.lower() in IMAGE_SUFFIXES]
+    everything = list(_walk(root, frozenset()))
+    files = [path for path in everything if path.suffix.lower() in IMAGE_SUFFIXES]
     if not files:
         raise DataError(f"{root} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
-    return files
+    return Listing(root, files, [p for p in everything if p.suffix.lower() in TABLE_SUFFIXES])
 
 
 def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
@@ -35,7 +49,7 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     except OSError as error:
         raise DataError(f"Cannot list {folder}: {error.strerror}.") from None
     for child in children:
-        if child.name.startswith(".") or child.name == "__MACOSX":
+        if child.name.startswith((".", "~$")) or child.name == "__MACOSX":
             continue
         if child.is_dir():
             yield from _walk(folder / child.name, ancestors | {real})

@@ -1,12 +1,13 @@
 """Reads labels and splits from folder names: DATA/[split/]class/[patient/]image."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedretina.data.labels import LabelReader
-from fedretina.data.manifest import Split
+from fedretina.data.manifest import Columns, Split
 from fedretina.data.patients import patient_in_name
 from fedretina.errors import DataError
 
@@ -29,6 +30,8 @@ class Labelled:
     label: int
     patient: str | None
     split: Split | None
+    given_label: str = ""
+    columns: Columns = ()
 
 
 def split_in_name(name: str) -> Split | None:
@@ -36,6 +39,13 @@ def split_in_name(name: str) -> Split | None:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     splits = {_SPLIT_WORDS[word.lower()] for word in words if word.lower() in _SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else None
+
+
+def in_class_folders(root: Path, files: Collection[Path], labels: LabelReader) -> bool:
+    """Whether most files lie below a folder that is named after a class."""
+    folders = Counter(file.parent for file in files)
+    below = (n for f, n in folders.items() if any(map(labels.knows, f.relative_to(root).parts)))
+    return sum(below) > len(files) / 2
 
 
 def from_class_folders(root: Path, files: Sequence[Path], labels: LabelReader) -> list[Labelled]:
@@ -47,9 +57,10 @@ def from_class_folders(root: Path, files: Sequence[Path], labels: LabelReader) -
     }
     labelled = []
     for file in files:
-        split, label, subfolder = meaning[file.parent]
+        split, name, label, subfolder = meaning[file.parent]
         if label is not None:
-            labelled.append(Labelled(file, label, patient_in_name(file.stem) or subfolder, split))
+            patient = patient_in_name(file.stem) or subfolder
+            labelled.append(Labelled(file, label, patient, split, name))
     return labelled
 
 
@@ -66,12 +77,13 @@ def _wrappers(folders: Sequence[tuple[str, ...]], labels: LabelReader) -> int:
 
 def _read_folder(
     folder: Path, parts: tuple[str, ...], labels: LabelReader
-) -> tuple[Split | None, int | None, str | None]:
+) -> tuple[Split | None, str, int | None, str | None]:
     split = split_in_name(parts[0]) if parts and not labels.knows(parts[0]) else None
     below = parts[1:] if split else parts
     if not below:
         raise DataError(
             f"{folder} holds images that are in no class folder. Put each image into a folder "
-            "named after its class."
+            "named after its class, or name a label table with --labels."
         )
-    return split, labels.number(below[0], str(folder)), below[1] if len(below) > 1 else None
+    name, subfolder = below[0], below[1] if len(below) > 1 else None
+    return split, name, labels.number(name, str(folder)), subfolder

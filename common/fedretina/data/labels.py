@@ -3,14 +3,22 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from functools import lru_cache
 
 from fedretina.data.tasks import TASKS
 from fedretina.errors import DataError, InputError
 from fedretina.settings.recipe import Labelling
 
+_UNGRADED = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "ungradable", "ungraded"})
 
-def _folded(label: str) -> str:
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", label)).strip().casefold()
+
+@lru_cache(maxsize=1024)
+def folded(label: str) -> str:
+    """One spelling for `No_DR` and `no dr`, and for `2`, `2.0` and `2,0`. `-1` is not `1`."""
+    text = unicodedata.normalize("NFKC", label).strip().casefold()
+    if number := re.fullmatch(r"(-?)0*(\d+)(?:[.,]0+)?", text):
+        return number[1] + number[2]
+    return re.sub(r"[\s_-]+", " ", text).strip()
 
 
 class LabelReader:
@@ -18,26 +26,35 @@ class LabelReader:
         self._classes = labelling.classes
         task = TASKS[labelling.task]
         synonyms = task.synonyms if labelling.classes == task.classes else {}
-        known = {_folded(name): self._classes.index(of) for name, of in synonyms.items()}
-        known |= {_folded(name): number for number, name in enumerate(self._classes)}
+        known = {folded(name): self._classes.index(of) for name, of in synonyms.items()}
+        known |= {folded(name): number for number, name in enumerate(self._classes)}
         self._numbers: dict[str, int | None] = dict(known)
         for old, new in label_map.items():
-            if new and _folded(new) not in known:
+            if new and folded(new) not in known:
                 raise InputError(
                     f"--label-map turns {old!r} into {new!r}, which is not one of the classes "
                     f"{', '.join(self._classes)}."
                 )
-            self._numbers[_folded(old)] = known[_folded(new)] if new else None
+            self._numbers[folded(old)] = known[folded(new)] if new else None
 
     def knows(self, label: str) -> bool:
-        return _folded(label) in self._numbers
+        return folded(label) in self._numbers
+
+    def is_ungraded(self, label: str) -> bool:
+        return folded(label) in _UNGRADED and not self.knows(label)
 
     def number(self, label: str, where: str) -> int | None:
         """The label's class, or None if the user asked to leave the label out."""
         if not self.knows(label):
+            tasks = [
+                name
+                for name, task in TASKS.items()
+                if folded(label) in map(folded, (*task.classes, *task.synonyms))
+            ]
+            task = f"--task {tasks[0]}" if tasks else "another --task"
             raise DataError(
                 f"{where}: {label!r} is not one of the classes {', '.join(self._classes)}. "
                 f"Rename it with --label-map '{label}={self._classes[-1]}', leave it out with "
-                f"--label-map '{label}=', or choose another --task or --classes."
+                f"--label-map '{label}=', or choose {task} or other --classes."
             )
-        return self._numbers[_folded(label)]
+        return self._numbers[folded(label)]

@@ -1,5 +1,7 @@
 """The manifest: every image, with its label, its patient and its split."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,6 +13,12 @@ from fedretina.seeding import stable_hash
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+Columns = tuple[tuple[str, str], ...]
+
+
+def column_key(name: str) -> str:
+    """One spelling for `Image name`, `image_name` and `ImageName`."""
+    return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,12 +36,22 @@ class Entry:
     label: int
     patient: str
     split: Split
+    # The label table's other columns, as names and text. Blank cells are left out.
+    columns: Columns = ()
+    # The label as the data set wrote it: two grades can make one class.
+    given_label: str = ""
+
+    def column(self, name: str) -> str | None:
+        key = column_key(name)
+        return next((cell for column, cell in self.columns if column_key(column) == key), None)
 
 
 class Manifest(Record):
     entries: tuple[Entry, ...]
     # Warnings for the run. They hold counts only, because they may leave the site.
     notes: tuple[str, ...] = ()
+    # The files, rows and patients behind the notes. They must never leave the site.
+    details: tuple[str, ...] = ()
 
     def pictures(self) -> list[Picture]:
         return [entry.picture for entry in self.entries]

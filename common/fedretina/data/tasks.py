@@ -15,6 +15,25 @@ class Task:
     synonyms: Mapping[str, str] = field(default_factory=dict)
 
 
+# The International Clinical Diabetic Retinopathy scale, from grade 0, as data sets name it.
+_ICDR_GRADES = (
+    ("No DR",),
+    ("Mild", "Mild NPDR"),
+    ("Moderate", "Moderate NPDR"),
+    ("Severe", "Severe NPDR"),
+    ("Proliferate DR", "Proliferative DR", "Proliferative", "PDR"),
+)
+_FIRST_REFERABLE_GRADE = 2
+
 TASKS = {
     "oct": Task(classes=("CNV", "DME", "DRUSEN", "NORMAL"), preprocess="resize"),
+    "dr": Task(
+        classes=("non-referable", "referable"),
+        preprocess="resize",
+        synonyms={
+            name: "referable" if grade >= _FIRST_REFERABLE_GRADE else "non-referable"
+            for grade, names in enumerate(_ICDR_GRADES)
+            for name in (str(grade), *names)
+        },
+    ),
 }

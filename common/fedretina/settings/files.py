@@ -11,7 +11,7 @@ from fedretina.errors import InputError
 from fedretina.settings.fields import Options
 
 FORMAT = 1
-_PATH_KEYS = ("data", "test", "weights")
+_PATH_KEYS = ("data", "test", "labels", "test_labels", "weights")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

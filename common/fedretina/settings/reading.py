@@ -18,6 +18,13 @@ def _pairs(value: object) -> object:
 
 class Reading(Options):
     test: LocalPath | None = Field(None, description="A folder of test images, apart from DATA.")
+    labels: LocalPath | None = Field(
+        None, description="A table of images and labels (CSV or .xlsx), in place of class folders."
+    )
+    test_labels: LocalPath | None = Field(None, description="The table of the test images.")
+    image_column: str | None = Field(None, description="The table's column of file names.")
+    label_column: str | None = Field(None, description="The table's column of labels.")
+    patient_column: str | None = Field(None, description="The table's column of patients.")
     label_map: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(
         default_factory=dict,
         description="Renames labels, as OLD=NEW,OLD=NEW. An empty NEW leaves those images out.",

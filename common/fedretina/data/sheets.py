@@ -1,0 +1,83 @@
+"""From a text table or a workbook to rows of text. No cell is taken for a number or a date."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from fedretina.errors import DataError
+
+TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx"})
+LARGEST_TABLE_MB = 200
+
+# A row's number, as a spreadsheet shows it, and its cells.
+Row = tuple[int, Sequence[str]]
+
+# On a tie the first wins, so the comma in `a.jpg;2,0` is a decimal comma.
+_SEPARATORS = "\t;,|"
+_SAMPLE_LINES = 100
+_SAVE_AS = "Save it as CSV UTF-8 or as .xlsx."
+
+
+def read_sheets(path: Path) -> list[Iterator[Row]]:
+    """The rows that are not blank, for each sheet of the file."""
+    try:
+        if path.stat().st_size > LARGEST_TABLE_MB * 10**6:
+            raise DataError(
+                f"{path} is larger than {LARGEST_TABLE_MB} MB, the limit for a label table. "
+                "Remove the columns that are not needed."
+            )
+        content = path.read_bytes()
+    except OSError as error:
+        raise DataError(f"Cannot read the label table {path}: {error.strerror}.") from None
+    is_workbook = path.suffix.lower() == ".xlsx"
+    sheets = _workbook(path, content) if is_workbook else [_text_table(path, content)]
+    return [_filled(sheet) for sheet in sheets]
+
+
+def _filled(sheet: Iterable[Sequence[str]]) -> Iterator[Row]:
+    for number, cells in enumerate(sheet, start=1):
+        if any(trimmed := [cell.strip() for cell in cells]):
+            yield number, trimmed
+
+
+def _workbook(path: Path, content: bytes) -> list[Iterable[Sequence[str]]]:
+    import pandas as pd
+
+    try:
+        sheets = pd.read_excel(
+            io.BytesIO(content), None, header=None, dtype=str, na_filter=False, engine="openpyxl"
+        )
+    except Exception as error:  # A damaged workbook raises zipfile's, XML's or openpyxl's errors.
+        raise DataError(
+            f"{path} is damaged, protected by a password, or not a workbook ({error}). {_SAVE_AS}"
+        ) from None
+    return [sheet.fillna("").to_numpy().tolist() for sheet in sheets.values()]
+
+
+def _text_table(path: Path, content: bytes) -> Iterator[Sequence[str]]:
+    from charset_normalizer import from_bytes
+
+    decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    if decoded is None or "\0" in (text := str(decoded)):
+        raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. {_SAVE_AS}")
+    lines = io.StringIO(text, newline=None).readlines()
+    reader = csv.reader(lines, delimiter=_separator(lines), skipinitialspace=True)
+    row_start = 1
+    try:
+        for cells in reader:
+            # An unclosed quote takes in all the rows below it.
+            if reader.line_num == len(lines) > row_start and lines[-1].count('"') == 0:
+                raise csv.Error("a quote is never closed")
+            yield cells
+            row_start = reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(f"{path}, line {row_start}: {error}. Check its quotes.") from None
+
+
+def _separator(lines: Sequence[str]) -> str:
+    """The one on most lines, since a title may hold another. DDR's tables have only spaces."""
+    sample = [line for line in lines[:_SAMPLE_LINES] if line.strip()]
+    counts = {mark: sum(mark in line for line in sample) for mark in _SEPARATORS}
+    best = max(counts, key=counts.__getitem__)
+    return best if counts[best] > len(sample) // 10 else " "
