@@ -1,0 +1,53 @@
+"""Graham's preprocessing: subtract the local mean colour, so that lighting matters less."""
+
+import math
+
+import cv2
+import numpy as np
+
+from fedretina.records import Array
+
+_GREY = 128
+
+
+def graham(pixels: Array, side: int) -> Array:
+    """The popular variant, which the fundus paper uses: no circle, and σ = 10 at any side."""
+    rgb = _rgb(pixels)
+    lit = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) > 7
+    rows, columns = lit.any(axis=1), lit.any(axis=0)
+    # In a very dark photograph only the optic disc is lit, and it must not fill the result.
+    if max(rows.sum(), columns.sum()) >= min(lit.shape) / 2:
+        rgb = rgb.compress(rows, axis=0).compress(columns, axis=1)
+    return _subtract_local_mean(cv2.resize(rgb, (side, side)), sigma=10)
+
+
+def graham_original(pixels: Array, side: int) -> Array:
+    """Graham's own of 2015, with the eye scaled to a radius of side / 2 on a grey square."""
+    rgb = _rgb(pixels)
+    middle = rgb[len(rgb) // 2].sum(axis=1)
+    diameter = int(np.count_nonzero(middle > middle.mean() / 10)) or len(middle)
+    # Nothing farther out reaches the result, and a misjudged diameter would enlarge it hugely.
+    rgb = _centre(rgb, diameter + 2)
+    height, width = (max(1, round(n * side / diameter)) for n in rgb.shape[:2])
+    radius = side / 2
+    detail = _centre(_subtract_local_mean(cv2.resize(rgb, (width, height)), radius / 30), side)
+
+    square = np.full((side, side, 3), _GREY, np.uint8)
+    top, left = (side - detail.shape[0]) // 2, (side - detail.shape[1]) // 2
+    square[top : top + detail.shape[0], left : left + detail.shape[1]] = detail
+    offsets = (np.arange(side) - side // 2) ** 2
+    square[offsets + offsets[:, None] > math.floor(0.9 * radius) ** 2] = _GREY
+    return square
+
+
+def _rgb(pixels: Array) -> Array:
+    return pixels if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+
+
+def _centre(rgb: Array, limit: int) -> Array:
+    top, left = (max(0, (n - limit) // 2) for n in rgb.shape[:2])
+    return rgb[top : top + limit, left : left + limit]
+
+
+def _subtract_local_mean(rgb: Array, sigma: float) -> Array:
+    return cv2.addWeighted(rgb, 4, cv2.GaussianBlur(rgb, (0, 0), sigma), -4, _GREY)

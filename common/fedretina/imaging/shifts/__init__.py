@@ -1,0 +1,1 @@
+"""Degradations that test a classifier's robustness, one to a file. See docs/shifts.md."""

@@ -1,0 +1,59 @@
+"""The shifts by name, and the one route that clean and shifted images both take."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedretina.imaging.canvas import Canvas, Modality
+from fedretina.imaging.shifts import artifact, blur, light, speckle, vessel_shadow, weak_signal
+from fedretina.records import Array
+
+CLEAN = "clean"
+SEVERITIES = range(1, 6)
+DEFAULT_SEVERITY = 3
+
+# Float32 can leave a whole grey level a hair short, which truncating would turn into a full one.
+_ROUNDING_SLACK = 1e-3
+
+
+@dataclass(frozen=True)
+class Shift:
+    """`degrade(levels, mask, severity, rng)` returns new levels and leaves its inputs alone.
+
+    Levels are float32 from 0 to 255, height × width × channels. What it draws from `rng` must not
+    depend on the severity, so that one seed gives the same damage at several strengths.
+    """
+
+    modality: Modality
+    degrade: Callable[[Array, Array, int, np.random.Generator], Array]
+
+
+SHIFTS: dict[str, Shift] = {
+    "light": Shift("fundus", light.degrade),
+    "blur": Shift("fundus", blur.degrade),
+    "artifact": Shift("fundus", artifact.degrade),
+    "speckle": Shift("oct", speckle.degrade),
+    "weak-signal": Shift("oct", weak_signal.degrade),
+    "vessel-shadow": Shift("oct", vessel_shadow.degrade),
+}
+
+
+def shifted(canvas: Canvas, name: str, severity: int, rng: np.random.Generator) -> Array:
+    """The canvas's pixels after the named shift. "clean" ignores the severity and `rng`."""
+    before = np.atleast_3d(canvas.pixels).astype(np.float32)
+    after = before
+    if name != CLEAN:
+        known = [key for key, shift in SHIFTS.items() if shift.modality == canvas.modality]
+        if name not in known:
+            raise ValueError(f"{name!r} is no {canvas.modality} shift: choose from {known}")
+        if severity not in SEVERITIES:
+            raise ValueError(f"the severity must be one of {list(SEVERITIES)}, not {severity}")
+        after = np.clip(SHIFTS[name].degrade(before, canvas.mask, severity, rng), 0, 255)
+
+    mask = canvas.mask[..., None]
+    if canvas.modality == "fundus":
+        levels = after * mask + _ROUNDING_SLACK  # truncated below, as in Shen et al.'s code
+    else:
+        levels = np.rint(before + mask * (after - before))
+    return np.asarray(levels, np.uint8).reshape(canvas.pixels.shape)
