@@ -10,7 +10,17 @@ import typer
 
 from fedretina.errors import InputError, RunError
 from fedretina.offline import FLOWER_ENVIRONMENT
-from fedretina_cli import federation, fetch, models, training
+from fedretina_cli import (
+    federation,
+    fetch,
+    inspection,
+    interchange,
+    models,
+    prediction,
+    site,
+    study,
+    training,
+)
 from fedretina_cli.terminal import complain
 
 app = typer.Typer(
@@ -20,9 +30,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(training.commands)
+app.add_typer(inspection.commands)
 app.add_typer(models.commands)
+app.add_typer(prediction.commands)
+app.add_typer(interchange.commands)
+app.add_typer(study.commands, name="study")
 app.add_typer(fetch.commands, name="fetch")
 app.add_typer(federation.commands, name="federation")
+app.add_typer(site.commands, name="site")
 
 
 def _show_version(asked: bool) -> None:

@@ -8,10 +8,10 @@ from typing import Annotated
 
 from fedretina.data.dataset import read_manifest
 from fedretina.data.manifest import Manifest
-from fedretina.settings.fields import Device, LocalPath, matching, validated
+from fedretina.settings.fields import Device, LocalPath, Whole, matching, validated
 from fedretina.settings.files import by_field
 from fedretina.settings.reading import Reading
-from fedretina.settings.recipe import Splitting
+from fedretina.settings.recipe import DEPLOYED_MIN_PATIENTS, Splitting
 from fedretina.storage import cache_root
 
 SiteName = Annotated[
@@ -28,6 +28,11 @@ class SiteConfig:
     log: Path
     weights: Path | None = None
     device: str = "auto"
+    # A class with fewer training patients than this is in no training reply.
+    min_patients: int = 0
+    second_moments: bool = True
+    # Where the site keeps each run's final model and its own results, if it wants them.
+    results: Path | None = None
 
 
 class NodeSettings(Reading):
@@ -35,6 +40,8 @@ class NodeSettings(Reading):
     data: LocalPath
     weights: LocalPath | None = None
     device: Device = "auto"
+    min_patients: Whole = DEPLOYED_MIN_PATIENTS
+    second_moments: bool = True
 
 
 def from_node_config(node_config: Mapping[str, object]) -> SiteConfig:
@@ -48,4 +55,7 @@ def from_node_config(node_config: Mapping[str, object]) -> SiteConfig:
         log=state / "site.log",
         weights=node.weights,
         device=node.device,
+        min_patients=node.min_patients,
+        second_moments=node.second_moments,
+        results=state / "results",
     )

@@ -40,7 +40,7 @@ def coordinate(
 def _prepare(settings: Settings, transport: Transport, run_id: str, progress: Progress) -> Training:
     backbone = pretrained(settings.model, settings.weights)
     progress("Preparing the sites", 0, 1)
-    transport.wait_for(settings.clients, settings.join_timeout)
+    transport.wait_for(settings.clients, settings.clients, settings.join_timeout)
     sites = Federation(transport, run_id, settings.reply_timeout)
     request = Prepare(recipe=settings.recipe(), fingerprint=backbone.spec.fingerprint)
     census = sites.introduce(request, settings.prepare_timeout)

@@ -18,10 +18,12 @@ class GridTransport:
         self._grid = grid
         self._nodes: dict[str, int] = {}
 
-    def wait_for(self, count: int, timeout: float) -> None:
+    def wait_for(self, count: int, quorum: int, timeout: float) -> None:
         started = time.monotonic()
         while (connected := len(list(self._grid.get_node_ids()))) < count:
             if not _pause(started, timeout):
+                if connected >= quorum:
+                    return
                 raise RunError(
                     f"Only {connected} of {count} sites connected within {timeout:g} s. Start "
                     "the others, or raise `join-timeout`."

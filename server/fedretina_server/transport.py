@@ -18,8 +18,8 @@ Replies = dict[str, Envelope | Undelivered]
 
 
 class Transport(Protocol):
-    def wait_for(self, count: int, timeout: float) -> None:
-        """Returns once that many sites are connected."""
+    def wait_for(self, count: int, quorum: int, timeout: float) -> None:
+        """Returns once `count` sites are connected, or at the deadline if `quorum` of them are."""
 
     def introduce(self, category: str, request: Envelope, timeout: float) -> Replies:
         """Sends a run's first request to every site, and learns their names."""

@@ -15,7 +15,7 @@ class DirectTransport:
     def __init__(self, sites: Sequence[SiteConfig]) -> None:
         self._sites = {site.name: site for site in sites}
 
-    def wait_for(self, count: int, timeout: float) -> None:
+    def wait_for(self, count: int, quorum: int, timeout: float) -> None:
         """The sites are here already."""
 
     def introduce(self, category: str, request: Envelope, timeout: float) -> Replies:

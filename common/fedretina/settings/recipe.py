@@ -16,9 +16,11 @@ from fedretina.settings.fields import (
     one_of,
 )
 
+DEPLOYED_MIN_PATIENTS = 5
+
 Precision = Literal["float32", "bfloat16"]
 FeatureSet = Literal["blocks", "final"]
-ModelName = Annotated[str, matching(r"\w[\w.-]*", "give a timm name such as resnet18")]
+ModelName = Annotated[str, matching(r"(microsoft/)?\w[\w.-]*", "give a timm name such as resnet18")]
 
 
 def _distinct(classes: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,0 +1,5 @@
+"""The command that checks a data set."""
+
+import typer
+
+commands = typer.Typer()
