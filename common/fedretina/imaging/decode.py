@@ -15,7 +15,8 @@ class UnreadableImageError(Exception):
     """Says why a file gives no pixels."""
 
 
-def read_pixels(picture: Picture) -> Array:
+def read_pixels(picture: Picture, at_least: int | None = None) -> Array:
+    """With `at_least`, a JPEG may come smaller, but with a shorter side of at least that."""
     try:
         content = Path(picture.path).read_bytes()
     except OSError as error:
@@ -24,15 +25,18 @@ def read_pixels(picture: Picture) -> Array:
     if hashlib.sha256(content).hexdigest() != picture.digest:
         raise UnreadableImageError("it changed while the run was reading it")
     try:
-        return _decode(content)
+        return _decode(content, at_least)
     except UnidentifiedImageError:
         raise UnreadableImageError("it is not an image" if content else "it is empty") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UnreadableImageError(str(error)) from None
 
 
-def _decode(content: bytes) -> Array:
-    image = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+def _decode(content: bytes, at_least: int | None) -> Array:
+    stored = Image.open(io.BytesIO(content))
+    if at_least:
+        stored.draft(None, (at_least, at_least))
+    image = ImageOps.exif_transpose(stored)
     if image.mode.startswith("I;16"):
         # Pillow's own conversion clips at 255, which would turn the scan white.
         return np.asarray(np.asarray(image) >> 8, np.uint8)
