@@ -40,14 +40,14 @@ def find_field_of_view(rgb: Array) -> FieldOfView:
     circle = _fit_circle(_rim(lit) * (x_scale, y_scale), step, height, width)
     if circle is None:
         return FieldOfView(
-            _extent(lit.any(axis=1), height, 0, height),
-            _extent(lit.any(axis=0), width, 0, width),
+            _extent(lit.max(axis=1), height, 0, height),
+            _extent(lit.max(axis=0), width, 0, width),
             None,
         )
     x, y, radius = circle
     return FieldOfView(
-        _extent(lit.any(axis=1), height, y - radius, y + radius),
-        _extent(lit.any(axis=0), width, x - radius, x + radius),
+        _extent(lit.max(axis=1), height, y - radius, y + radius),
+        _extent(lit.max(axis=0), width, x - radius, x + radius),
         circle,
     )
 

@@ -23,21 +23,12 @@ def frame_fundus(pixels: Array, side: int) -> Canvas:
     mask = np.zeros((side, side), np.float32)
     mask[window] = _coverage(field, height, width)
     square = np.zeros((side, side, 3), np.uint8)
-    square[window] = _resize(crop, height, width)
+    # Averaging over areas keeps a large photograph's grain from aliasing into false detail.
+    method = cv2.INTER_AREA if max(crop.shape[:2]) > side else cv2.INTER_LINEAR
+    square[window] = cv2.resize(crop, (width, height), interpolation=method)
     # The soft rim is left to `shifted`, which multiplies by the mask.
     square[mask == 0] = 0
     return Canvas(square, mask, "fundus")
-
-
-def _resize(rgb: Array, height: int, width: int) -> Array:
-    if max(rgb.shape[:2]) < max(height, width):
-        return cv2.resize(rgb, (width, height), interpolation=cv2.INTER_LINEAR)
-    # Area averaging is slow at arbitrary ratios. Bilinear steps of at most two skip no pixel,
-    # and the exact halvings that follow the first step are 2 × 2 averages.
-    halvings = int(np.log2(max(rgb.shape[:2]) / max(height, width)))
-    for power in range(halvings, -1, -1):
-        rgb = cv2.resize(rgb, (width << power, height << power), interpolation=cv2.INTER_LINEAR)
-    return rgb
 
 
 def _coverage(field: FieldOfView, height: int, width: int) -> Array:

@@ -27,14 +27,14 @@ def graham_original(pixels: Array, side: int) -> Array:
     middle = rgb[len(rgb) // 2].sum(axis=1)
     diameter = int(np.count_nonzero(middle > middle.mean() / 10)) or len(middle)
     # Nothing farther out reaches the result, and a misjudged diameter would enlarge it hugely.
-    rgb = _centre(rgb, diameter + 2)
+    rgb = _centre(rgb, diameter)
     height, width = (max(1, round(n * side / diameter)) for n in rgb.shape[:2])
     radius = side / 2
-    detail = _centre(_subtract_local_mean(cv2.resize(rgb, (width, height)), radius / 30), side)
+    detail = _subtract_local_mean(cv2.resize(rgb, (width, height)), radius / 30)
 
     square = np.full((side, side, 3), _GREY, np.uint8)
-    top, left = (side - detail.shape[0]) // 2, (side - detail.shape[1]) // 2
-    square[top : top + detail.shape[0], left : left + detail.shape[1]] = detail
+    top, left = (side - height) // 2, (side - width) // 2
+    square[top : top + height, left : left + width] = detail
     offsets = (np.arange(side) - side // 2) ** 2
     square[offsets + offsets[:, None] > math.floor(0.9 * radius) ** 2] = _GREY
     return square

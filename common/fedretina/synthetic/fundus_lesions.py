@@ -29,13 +29,13 @@ class Lesions:
 
 def random_lesions(grade: int, rng: Generator) -> Lesions:
     """Grade 1 has only microaneurysms; the mildest of grade 2 add a single small haemorrhage."""
-    drusen = _scatter(int(rng.integers(2, 12)) * (rng.random() < 0.25), 0.005, 0.011, rng)
+    drusen = _scatter(int(rng.integers(2, 20)) * (rng.random() < 0.35), 0.005, 0.014, rng)
     if grade == 0:
         return Lesions(drusen=drusen)
     if grade == 1:
         return Lesions(_scatter(int(rng.integers(1, 8)), 0.005, 0.009, rng), drusen=drusen)
 
-    burden = rng.uniform(0, 0.55) if grade == 2 else rng.uniform(0.55, 1)
+    burden = 0.55 * rng.random() ** 2 if grade == 2 else rng.uniform(0.55, 1)
     return Lesions(
         microaneurysms=_scatter(3 + rng.poisson(30 * burden), 0.005, 0.009, rng),
         haemorrhages=_scatter(1 + rng.poisson(30 * burden), 0.01, 0.02 + 0.025 * burden, rng),
@@ -47,9 +47,11 @@ def random_lesions(grade: int, rng: Generator) -> Lesions:
 
 
 def _scatter(count: int, smallest: float, largest: float, rng: Generator) -> list[Spot]:
-    centres = 0.85 * np.sqrt(rng.random(count)) * np.exp(2j * np.pi * rng.random(count))
-    radii = smallest + (largest - smallest) * rng.random(count) ** 2
-    return _off_the_disc(centres, radii, rng)
+    # With some to spare, so that a grade never loses its only sign to the disc.
+    drawn = count + 8
+    centres = 0.85 * np.sqrt(rng.random(drawn)) * np.exp(2j * np.pi * rng.random(drawn))
+    radii = smallest + (largest - smallest) * rng.random(drawn) ** 2
+    return _off_the_disc(centres, radii, rng)[:count]
 
 
 def _exudate_ring(rng: Generator) -> list[Spot]:

@@ -51,7 +51,7 @@ class _View:
         # The floor keeps the product clear of denormal numbers, which are slow.
         return np.asarray(np.exp(-np.minimum(across**2, 20)) * np.exp(-np.minimum(down**2, 20)))
 
-    def fine_points(self, path: Path) -> Array:
+    def fine_points(self, path: Array) -> Array:
         points = _FINE * (complex(WIDTH, HEIGHT) / 2 + self.fovea + self.scale * path)
         return points.view(np.float64).reshape(*path.shape, 2).astype(np.int32)
 
@@ -136,7 +136,7 @@ def _photograph(retina: Array, camera: Camera, rng: Generator) -> Array:
     grain = camera.noise * rng.standard_normal((HEIGHT, WIDTH), np.float32)
     aperture = 255 * np.clip(camera.radius - _FROM_CENTRE, 0, 1)
     planes = [(cv2.GaussianBlur(plane, (5, 5), blur) + grain) * aperture for plane in retina]
-    return cv2.merge([np.clip(plane, 0, 255).astype(np.uint8) for plane in planes])
+    return np.stack([np.clip(plane, 0, 255).astype(np.uint8) for plane in planes], axis=2)
 
 
 def _paint(retina: Array, opacity: Array, colour: Colour) -> None:

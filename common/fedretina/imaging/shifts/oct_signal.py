@@ -35,9 +35,9 @@ def speckle_pattern(height: int, width: int, contrast: float, rng: np.random.Gen
 
     Contrast 1 is the fully developed speckle of a single frame; averaging frames lowers it.
     """
-    wave = rng.standard_normal((height, width, 2), np.float32)
+    noise = rng.standard_normal((height, width, 2), np.float32)
     # A grain is about a pixel in a scan of 500 rows. A thumbnail has averaged much of it away.
     contrast *= min(1, math.sqrt(height / 256))
-    wave = cv2.GaussianBlur(wave, (0, 0), max(height, 50) / 800)
+    wave = cv2.GaussianBlur(noise, (0, 0), max(height, 50) / 800)
     power = np.square(wave[..., :1]) + np.square(wave[..., 1:])
     return np.asarray(1 - contrast + contrast / power.mean() * power)
