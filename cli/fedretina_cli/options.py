@@ -50,7 +50,11 @@ def settings_options(
 
 def _option(name: str, field: FieldInfo) -> inspect.Parameter:
     text = field.description or ""
-    if field.default_factory is None and field.default not in (None, ()) and "Default" not in text:
+    if field.is_required():
+        text += " Required."
+    elif (
+        field.default_factory is None and field.default not in (None, ()) and "Default" not in text
+    ):
         default = {True: "on", False: "off"}[field.default] if field.annotation is bool else None
         text += f" Default: {default or field.default}."
     annotation: Any
