@@ -1,11 +1,113 @@
 """The coordinator's commands."""
 
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
-from fedretina_cli.options import Out
-from fedretina_cli.terminal import say
+from fedretina.settings.fields import validated
+from fedretina_cli.options import Given, Out, settings_options
+from fedretina_cli.service_log import note
+from fedretina_cli.terminal import say, warn
+from fedretina_server.deployment.endpoint import OwnCertificate, Setup
+
+if TYPE_CHECKING:
+    from fedretina_server.deployment.folder import FederationFolder
 
 commands = typer.Typer(help="Coordinate a real federation.", no_args_is_help=True)
+
+Folder = Annotated[Path, typer.Option("--folder", help="The federation's folder.")]
+FOLDER = Path("federation")
+
+
+@commands.command()
+@settings_options(Setup)
+def init(given: Given, folder: Folder = FOLDER) -> None:
+    """Make the coordinator's certificates, and the kit that every site gets."""
+    from fedretina.enrolment.documents import KIT
+    from fedretina_server.deployment.folder import FederationFolder
+
+    setup = validated(Setup, given)
+    kit = FederationFolder.create(folder, setup.endpoint(), setup).kit()
+    say(f"The federation is in {folder}. Its sites will connect to {kit.address}.")
+    say(f"Send every site {folder / KIT}, which holds no secret.")
+    say(f"The kit's fingerprint is {kit.fingerprint}")
+
+
+@commands.command()
+def add_site(
+    card: Annotated[Path, typer.Argument(help="The card.toml that `site init` wrote.")],
+    folder: Folder = FOLDER,
+) -> None:
+    """Admit a site. It takes effect at once, also while the federation is up."""
+    federation = _open(folder)
+    site = federation.add_site(card)
+    _apply(federation)
+    say(f"Added {site.name!r} as a {site.role} site. Its key's fingerprint is {site.fingerprint}")
+
+
+@commands.command()
+def remove_site(
+    name: Annotated[str, typer.Argument(help="The site's name.")], folder: Folder = FOLDER
+) -> None:
+    """Refuse a site's key from now on. If the site is connected, it is cut off."""
+    federation = _open(folder)
+    federation.remove_site(name)
+    _apply(federation)
+    say(f"Removed {name!r}.")
+
+
+@commands.command()
+@settings_options(OwnCertificate)
+def renew(given: Given, folder: Folder = FOLDER) -> None:
+    """Replace the server certificate. A federation that is up takes it between two runs."""
+    from fedretina.enrolment.documents import KIT, Kit, read_document
+
+    federation = _open(folder)
+    before = read_document(Kit, folder / KIT)
+    federation.renew(validated(OwnCertificate, given))
+    kit = federation.kit()
+    say(f"The certificate is valid until {federation.expiry():%Y-%m-%d}.")
+    if (kit.address, kit.fingerprint) == (before.address, before.fingerprint):
+        say("The sites need change nothing.")
+    else:
+        say(f"Every site must replace its {KIT} with {folder / KIT} ({kit.fingerprint}).")
+
+
+@commands.command()
+def up(folder: Folder = FOLDER) -> None:
+    """Run the SuperLink, with TLS and site authentication, until stopped."""
+    from fedretina_server.deployment.superlink import serve
+
+    serve(_open(folder), note)
+
+
+@commands.command()
+def status(folder: Folder = FOLDER) -> None:
+    """Show the certificate's end and each site's state. The status is 1 if it is not up."""
+    from fedretina.enrolment.documents import RENEWAL_NOTICE
+    from fedretina_server.deployment.control import DownError, state_of, synchronize
+
+    federation = _open(folder)
+    kit, expiry, sites = federation.kit(), federation.expiry(), federation.sites()
+    say(f"Coordinator {kit.address}, kit {kit.fingerprint}, certificate until {expiry:%Y-%m-%d}")
+    if expiry - datetime.now(UTC) < RENEWAL_NOTICE:
+        warn("The certificate needs renewing. Run `fedretina federation renew`.")
+    nodes, down = {}, None
+    try:
+        nodes = synchronize(federation)
+    except DownError as error:
+        down = error
+    width = max(map(len, sites), default=0)
+    for name, site in sites.items():
+        state = state_of(nodes.get(name))
+        say(f"  {name:<{width}}  {site.role:<10}  {state:<7}  {site.fingerprint}")
+    if not sites:
+        say("  No site has been added.")
+    if down:
+        raise down
 
 
 @commands.command()
@@ -15,3 +117,16 @@ def bundle(out: Out) -> None:
 
     write_bundle(out)
     say(f"The Flower app is in {out}")
+
+
+def _open(folder: Path) -> "FederationFolder":
+    from fedretina_server.deployment.folder import FederationFolder
+
+    return FederationFolder.open(folder)
+
+
+def _apply(federation: "FederationFolder") -> None:
+    from fedretina_server.deployment.control import DownError, synchronize
+
+    with suppress(DownError):
+        synchronize(federation)

@@ -1,6 +1,7 @@
 """A message as it travels, whatever carries it."""
 
-from typing import Annotated, Self, TypeVar
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import StringConstraints
 
@@ -9,6 +10,7 @@ from fedretina.records import Record, pack, unpack
 VERSION = 1
 RunId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
 R = TypeVar("R", bound=Record)
+_PIECE_BYTES = 4 << 20
 
 
 class Envelope(Record):
@@ -29,3 +31,19 @@ class Envelope(Record):
         if self.holds != kind.__name__:
             raise ValueError(f"it holds a {self.holds} in place of a {kind.__name__}")
         return unpack(kind, self.payload)
+
+    def pieces(self) -> dict[str, dict[str, Any]]:
+        """For a carrier that spends a call on each piece. A head's message is a single one."""
+        pieces: dict[str, dict[str, Any]] = {"0": self.model_dump(exclude={"payload"})}
+        for number, start in enumerate(range(0, len(self.payload), _PIECE_BYTES)):
+            part = self.payload[start : start + _PIECE_BYTES]
+            pieces.setdefault(str(number), {})["payload"] = part
+        return pieces
+
+    @classmethod
+    def from_pieces(cls, pieces: Mapping[str, Mapping[str, Any]]) -> Self:
+        try:
+            parts = [pieces[str(number)].get("payload", b"") for number in range(len(pieces))]
+            return cls.model_validate({**pieces["0"], "payload": b"".join(parts)})
+        except (KeyError, TypeError, ValueError):
+            raise ValueError("the message is not fedretina's") from None

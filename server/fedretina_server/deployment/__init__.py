@@ -1,0 +1,1 @@
+"""A real federation: its certificates, its sites, its SuperLink, and runs on it."""
