@@ -1,39 +1,101 @@
-"""The one way from a user's folder to a manifest."""
+"""The one way from a user's data to a manifest."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fedretina.data.files import identify
-from fedretina.data.labels import LabelReader
-from fedretina.data.layout import Layout, as_test_set, read_layout
-from fedretina.data.manifest import Manifest
+from fedretina.data.checks import Flaws, find_flaws
+from fedretina.data.findings import Finding
+from fedretina.data.folders import Labelled
+from fedretina.data.manifest import Manifest, Picture
+from fedretina.data.screening import Screening, screen
+from fedretina.data.sources import LabelledFile, Source, read_source
 from fedretina.data.splits import split_up
-from fedretina.errors import DataError
+from fedretina.errors import DataError, examples
+from fedretina.progress import Progress, silent
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Labelling, Splitting
 
 
-def read_manifest(root: Path, reading: Reading, splitting: Splitting) -> Manifest:
-    """The folder's images, split for training."""
-    return _manifest(_layout(root, reading, splitting), splitting)
+@dataclass(frozen=True)
+class Dataset:
+    """A manifest, and what was found on the way to it."""
+
+    split: Manifest
+    screening: Screening
+    flaws: Flaws
+    source_findings: list[Finding]
+
+    def findings(self) -> list[Finding]:
+        return [
+            *self.flaws.findings(),
+            *self.screening.findings(),
+            *self.source_findings,
+            *map(Finding, self.split.notes),
+        ]
+
+    def manifest(self) -> Manifest:
+        findings = self.findings()
+        return self.split.replace(
+            notes=tuple(finding.note for finding in findings),
+            details=tuple(detail for finding in findings for detail in finding.details),
+        )
 
 
-def read_test_images(root: Path, reading: Reading, labelling: Labelling) -> Manifest:
-    """The folder's test split or, if it has none, all of its images."""
-    layout = _layout(root, reading, labelling)
-    tested = replace(layout, images=as_test_set(layout.images))
-    return _manifest(tested, Splitting(task=labelling.task, classes=labelling.classes))
+def read_manifest(
+    root: Path, reading: Reading, splitting: Splitting, progress: Progress = silent
+) -> Manifest:
+    """The images of a folder or MedMNIST file, split for training."""
+    source = read_source(root, reading, splitting, progress)
+    return _usable(root, assemble(source, reading, splitting, progress)).manifest()
 
 
-def _layout(root: Path, reading: Reading, labelling: Labelling) -> Layout:
-    layout = read_layout(root, reading, LabelReader(labelling, reading.label_map))
-    if not layout.images:
-        raise DataError(f"Every image in {root} is ungraded, or left out by --label-map.")
-    return layout
+def read_test_images(
+    root: Path, reading: Reading, labelling: Labelling, progress: Progress = silent
+) -> Manifest:
+    """The test split or, if there is none, all of the images."""
+    source = read_source(root, reading, labelling, progress)
+    splitting = Splitting(task=labelling.task, classes=labelling.classes)
+    tested = [(file, told) for file, told in source.files if told.split == "test"]
+    rest = [(file, told) for file, told in source.files if tested and told.split != "test"]
+    tested = tested or [(file, replace(told, split="test")) for file, told in source.files]
+    dataset = _usable(root, assemble(replace(source, files=tested), reading, splitting, progress))
+    if not rest:
+        return dataset.manifest()
+    # The other images need not be readable: they only show what the test set shares with them.
+    others = split_up(_pictures(rest, Screening()), splitting.replace(test_fraction=0.0)).entries
+    flaws = find_flaws(dataset.split.entries + others, {}).of_test_set()
+    return replace(dataset, flaws=flaws).manifest()
 
 
-def _manifest(layout: Layout, splitting: Splitting) -> Manifest:
-    pictures = identify([image.path for image in layout.images])
-    images = list(zip(pictures, layout.images, strict=True))
-    manifest = split_up(images, splitting, [finding.note for finding in layout.findings])
-    return manifest.replace(details=tuple(d for f in layout.findings for d in f.details))
+def assemble(source: Source, reading: Reading, splitting: Splitting, progress: Progress) -> Dataset:
+    if not reading.frames and (unchosen := volumes_in(source)):
+        raise DataError(
+            f"{len(unchosen)} file(s) are volumes with one label for all their frames: "
+            f"{examples(unchosen)}. The outer frames of a sick eye look healthy, so choose "
+            "--frames central:N for the middle N of each, or --frames all."
+        )
+    files = [(file.with_frames(reading.frames), told) for file, told in source.files]
+    screening = screen(
+        [file for file, _ in files], source.refused, skip=reading.skip_unreadable, progress=progress
+    )
+    split = split_up(_pictures(files, screening), splitting)
+    return Dataset(split, screening, find_flaws(split.entries, screening.pixels), source.findings)
+
+
+def volumes_in(source: Source) -> list[Path]:
+    return [told.path for file, told in source.files if len(file.pictures) > 1]
+
+
+def _pictures(
+    files: Sequence[LabelledFile], screening: Screening
+) -> list[tuple[Picture, Labelled]]:
+    return [(p, told) for file, told in files for p in file.pictures if screening.passed(p)]
+
+
+def _usable(root: Path, dataset: Dataset) -> Dataset:
+    if not dataset.split.entries:
+        reasons = dataset.screening.unreadable | dataset.screening.pictureless
+        listing = examples([f"{path} ({reason})" for path, reason in reasons.items()])
+        raise DataError(f"No image in {root} can be read: {listing}.")
+    return dataset

@@ -1,43 +1,120 @@
 """Finds the image files below a folder, and identifies each by its content."""
 
-import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from fedretina.data.contents import survey
 from fedretina.data.manifest import Picture
+from fedretina.data.screening import refuse_oversized, unreadable
 from fedretina.data.sheets import TABLE_SUFFIXES
-from fedretina.errors import DataError
-from fedretina.machine import usable_cores
-from fedretina.synthetic import SYNTHETIC_MARK
+from fedretina.errors import DataError, examples
+from fedretina.imaging.decode import DICOM_START_BYTES, is_dicom
 
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff"})
-_HEADER_BYTES = 1024
-_FILES_PER_TASK = 256
+__all__ = [
+    "IMAGE_SUFFIXES",
+    "Listing",
+    "identify",
+    "image_files",
+    "list_folder",
+    "list_path",
+    "unreadable",
+]
+
+IMAGE_SUFFIXES = frozenset(
+    {".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"}
+    | {".webp", ".dcm", ".dicom"}
+)
+# These hold patients' pictures too, so passing over them would lose data without a word.
+_VENDOR_SUFFIXES = frozenset(
+    {".e2e", ".fda", ".fds", ".img", ".oct", ".sdb", ".vol"}
+    | {".arw", ".avif", ".cr2", ".cr3", ".dng", ".heic", ".heif", ".nef"}
+)
+_EXPORT = "DICOM, PNG, TIFF or JPEG, with the device's own software"
+_CLUTTER = frozenset({"__macosx", "$recycle.bin", "@eadir", "dicomdir"})
 
 
 @dataclass(frozen=True)
 class Listing:
     root: Path
-    images: list[Path]
-    tables: list[Path]
+    images: list[Path] = field(default_factory=list)
+    tables: list[Path] = field(default_factory=list)
+    archives: list[Path] = field(default_factory=list)
+    vendor_files: list[Path] = field(default_factory=list)
+
+    def refused(self) -> dict[str, str]:
+        reason = f"it is in a vendor's own format; export it as {_EXPORT}"
+        return {str(path): reason for path in self.vendor_files}
 
 
 def image_files(root: Path) -> list[Path]:
-    return list_folder(root).images
+    listing = list_folder(root)
+    return listing.images or listing.archives
 
 
-def list_folder(root: Path) -> Listing:
+def list_folder(root: Path, *, skip_unreadable: bool = False) -> Listing:
     if not root.is_dir():
         state = "is not a folder" if root.exists() else "does not exist"
         raise DataError(f"{root} {state}. Give the folder that holds the images.")
-    everything = list(_walk(root, frozenset()))
-    files = [path for path in everything if path.suffix.lower() in IMAGE_SUFFIXES]
-    if not files:
-        raise DataError(f"{root} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
-    return Listing(root, files, [p for p in everything if p.suffix.lower() in TABLE_SUFFIXES])
+    listing = _sorted_out(root, _walk(root, frozenset()), skip_unreadable)
+    if not listing.images and not listing.archives:
+        raise DataError(
+            f"{root} holds no images: no JPEG, PNG, TIFF, BMP, DICOM or MedMNIST .npz file."
+        )
+    return listing
+
+
+def list_path(path: Path, *, skip_unreadable: bool = False) -> Listing:
+    """A folder's files, or a file that the user named, whatever its extension."""
+    if not path.is_file():
+        return list_folder(path, skip_unreadable=skip_unreadable)
+    with path.open("rb") as file:
+        if file.read(4) == b"PK\x03\x04":
+            return Listing(path, archives=[path])
+    if path.suffix.lower() in _VENDOR_SUFFIXES and not _looks_like_dicom(path):
+        if not skip_unreadable:
+            raise _in_vendor_format([path])
+        return Listing(path, vendor_files=[path])
+    return Listing(path, [path])
+
+
+def _sorted_out(root: Path, files: Iterator[Path], skip_unreadable: bool) -> Listing:
+    listing = Listing(root)
+    for path in files:
+        suffix = path.suffix.lower()
+        if suffix in TABLE_SUFFIXES:
+            listing.tables.append(path)
+        elif suffix in IMAGE_SUFFIXES or _looks_like_dicom(path):
+            listing.images.append(path)
+        elif suffix in _VENDOR_SUFFIXES:
+            listing.vendor_files.append(path)
+        elif suffix == ".npz":
+            listing.archives.append(path)
+    if listing.vendor_files and not (skip_unreadable and listing.images):
+        raise _in_vendor_format(listing.vendor_files)
+    return listing
+
+
+def _in_vendor_format(files: Sequence[Path]) -> DataError:
+    kinds = Counter(path.suffix.lower() for path in files)
+    return DataError(
+        f"{len(files)} file(s) are in a vendor's own format "
+        f"({', '.join(f'{count} {suffix}' for suffix, count in sorted(kinds.items()))}), which "
+        f"cannot be read: {examples(files)}. Export their pictures as {_EXPORT}. Then move them "
+        "away, or add --skip-unreadable."
+    )
+
+
+def _looks_like_dicom(path: Path) -> bool:
+    """A DICOM file often has no extension, or a name that is all dots and digits."""
+    try:
+        with path.open("rb") as file:
+            return is_dicom(file.read(DICOM_START_BYTES))
+    except OSError:
+        # It may well be one, and is then named among the unreadable files.
+        return not path.suffix
 
 
 def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
@@ -49,37 +126,20 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     except OSError as error:
         raise DataError(f"Cannot list {folder}: {error.strerror}.") from None
     for child in children:
-        if child.name.startswith((".", "~$")) or child.name == "__MACOSX":
+        if child.name.startswith((".", "~$")) or child.name.lower() in _CLUTTER:
             continue
-        if child.is_dir():
-            yield from _walk(folder / child.name, ancestors | {real})
-        else:
-            yield folder / child.name
+        path = folder / child.name
+        # A broken link is kept, to be reported. A pipe is not: reading it would never end.
+        if child.is_symlink() and not path.exists():
+            yield path
+        elif child.is_dir():
+            yield from _walk(path, ancestors | {real})
+        elif child.is_file():
+            yield path
 
 
 def identify(paths: Sequence[Path]) -> list[Picture]:
-    failures: dict[str, str] = {}
-
-    def read(batch: Sequence[Path]) -> list[Picture]:
-        pictures = []
-        for path in batch:
-            try:
-                content = path.read_bytes()
-            except OSError as error:
-                failures[str(path)] = str(error.strerror)
-                continue
-            synthetic = SYNTHETIC_MARK in content[:_HEADER_BYTES]
-            pictures.append(Picture(str(path), hashlib.sha256(content).hexdigest(), synthetic))
-        return pictures
-
-    batches = [paths[i : i + _FILES_PER_TASK] for i in range(0, len(paths), _FILES_PER_TASK)]
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        pictures = [picture for batch in pool.map(read, batches) for picture in batch]
-    if failures:
-        raise unreadable(failures)
-    return pictures
-
-
-def unreadable(reasons: Mapping[str, str]) -> DataError:
-    listing = "".join(f"\n  {path}: {reason}" for path, reason in sorted(reasons.items()))
-    return DataError(f"{len(reasons)} image(s) cannot be read. Replace or remove them:{listing}")
+    """Every picture in the files. A damaged file counts as one, which `read_pixels` refuses."""
+    files = survey(paths)
+    refuse_oversized(files)
+    return [picture for file in files for picture in file.pictures]

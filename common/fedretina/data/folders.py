@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from fedretina.data.labels import LabelReader
 from fedretina.data.manifest import Columns, Split
-from fedretina.data.patients import patient_in_name
 from fedretina.errors import DataError
 
 _SPLIT_WORDS: dict[str, Split] = {
@@ -32,8 +32,11 @@ class Labelled:
     split: Split | None
     given_label: str = ""
     columns: Columns = ()
+    # The folder below the class folder, which is the patient's if nothing else names one.
+    subfolder: str | None = None
 
 
+@lru_cache(maxsize=1024)
 def split_in_name(name: str) -> Split | None:
     """The split that a name such as `Training` or `b. Testing Set` speaks of."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
@@ -59,8 +62,7 @@ def from_class_folders(root: Path, files: Sequence[Path], labels: LabelReader) -
     for file in files:
         split, name, label, subfolder = meaning[file.parent]
         if label is not None:
-            patient = patient_in_name(file.stem) or subfolder
-            labelled.append(Labelled(file, label, patient, split, name))
+            labelled.append(Labelled(file, label, None, split, name, subfolder=subfolder))
     return labelled
 
 
@@ -85,5 +87,7 @@ def _read_folder(
             f"{folder} holds images that are in no class folder. Put each image into a folder "
             "named after its class, or name a label table with --labels."
         )
-    name, subfolder = below[0], below[1] if len(below) > 1 else None
-    return split, name, labels.number(name, str(folder)), subfolder
+    name, *inner = below
+    if not split and inner and inner[0].lower() in _SPLIT_WORDS:
+        split = _SPLIT_WORDS[inner.pop(0).lower()]
+    return split, name, labels.number(name, str(folder)), inner[0] if inner else None

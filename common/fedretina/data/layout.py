@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from fedretina.data.files import Listing, list_folder
+from fedretina.data.files import Listing
 from fedretina.data.findings import Finding
 from fedretina.data.folders import Labelled, from_class_folders, in_class_folders, split_in_name
 from fedretina.data.labels import LabelReader
 from fedretina.data.listed import Table, from_tables
 from fedretina.data.manifest import Split
 from fedretina.data.tables import NoLabelsError, read_table
-from fedretina.errors import DataError
+from fedretina.errors import DataError, examples
 from fedretina.settings.reading import Reading
 
 Placed = Mapping[Path, Split | None]
@@ -25,10 +25,12 @@ class Layout:
     findings: list[Finding]
 
 
-def read_layout(root: Path, reading: Reading, labels: LabelReader) -> Layout:
-    listing = list_folder(root)
-    if reading.test:
-        return _with_test_folder(listing, list_folder(reading.test), reading, labels)
+def read_layout(
+    listing: Listing, test_folder: Listing | None, reading: Reading, labels: LabelReader
+) -> Layout:
+    if test_folder:
+        return _with_test_folder(listing, test_folder, reading, labels)
+    root = listing.root
     files = _placed(listing)
     if not reading.test_labels:
         return _read(listing, files, reading.labels, reading, labels)
@@ -43,7 +45,7 @@ def read_layout(root: Path, reading: Reading, labels: LabelReader) -> Layout:
     return _joined(Layout(from_class_folders(root, list(rest), labels), []), test)
 
 
-def as_test_set(images: list[Labelled]) -> list[Labelled]:
+def _as_test_set(images: list[Labelled]) -> list[Labelled]:
     """The test split or, if there is none, all of the images."""
     tested = [image for image in images if image.split == "test"]
     return tested or [replace(image, split="test") for image in images]
@@ -59,7 +61,7 @@ def _with_test_folder(
         tested = _read(test, test_files, reading.test_labels, reading, labels)
         kept = {file: split for file, split in files.items() if split != "test"}
         rest = _read(data, kept, reading.labels, reading, labels, without="test")
-        return _joined(rest, replace(tested, images=as_test_set(tested.images)))
+        return _joined(rest, replace(tested, images=_as_test_set(tested.images)))
     # One table for both folders. Matched as one, a name that is in both cannot pass unnoticed.
     both: Placed = {**files, **dict.fromkeys(test_files, "test")}
     tables = _tables(data, both, reading.labels, reading, labels)
@@ -88,7 +90,14 @@ def _read(
 ) -> Layout:
     if tables := _tables(listing, files, given, reading, labels, without):
         return Layout(*from_tables(tables, files, labels))
-    return Layout(from_class_folders(listing.root, list(files), labels), [])
+    try:
+        return Layout(from_class_folders(listing.root, list(files), labels), [])
+    except DataError as error:
+        sheets = [path for path in listing.tables if path.suffix.lower() != ".txt"]
+        if sheets and not in_class_folders(listing.root, files, labels):
+            hint = f"If the labels are in {examples(sheets)}, name that table with --labels."
+            raise DataError(f"{error} {hint}") from None
+        raise
 
 
 def _tables(

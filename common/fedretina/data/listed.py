@@ -9,7 +9,6 @@ from fedretina.data.folders import Labelled, split_in_name
 from fedretina.data.labels import LabelReader, folded
 from fedretina.data.manifest import Split, column_key
 from fedretina.data.names import files_named
-from fedretina.data.patients import patient_in_name
 from fedretina.data.tables import LabelRow
 from fedretina.errors import DataError, examples
 
@@ -28,7 +27,7 @@ def from_tables(
 ) -> tuple[list[Labelled], list[Finding]]:
     """`files` gives the split of each file's folder, which holds where a table names none."""
     listed: dict[Path, tuple[Table, LabelRow]] = {}
-    images, ungraded, absent = [], [], []
+    images, ungraded, absent, unplaced = [], [], [], []
     for table in tables:
         for row, file in _matched(table):
             where = _place(table, row)
@@ -44,18 +43,22 @@ def from_tables(
             if labels.is_ungraded(row.label):
                 ungraded.append(file)
             elif (label := labels.number(row.label, where)) is not None:
-                split = table.split or _split_in_row(row) or files[file]
-                patient = row.patient or patient_in_name(file.stem)
+                cell = _split_cell(row)
+                if cell and not table.split and not split_in_name(cell):
+                    unplaced.append(f"{cell!r} ({table.path.name}, row {row.number})")
+                split = table.split or split_in_name(cell) or files[file]
+                patient = row.patient or None
                 images.append(Labelled(file, label, patient, split, row.label, row.columns))
     unlisted = [file for file in files if file not in listed]
-    left_out: list[tuple[Sequence[object], str, str]] = [
+    odd: list[tuple[Sequence[object], str, str]] = [
         (ungraded, "images are ungraded or ungradable, and were left out", "Ungraded"),
         (absent, "rows of the label table name no image that is there", "Rows without an image"),
         (unlisted, "images are in no label table, and were left out", "Images without a row"),
+        (unplaced, "rows have a split other than train, val or test, which was ignored", "Splits"),
     ]
     return images, [
         Finding(f"{len(items)} {note}.", (f"{title}: {examples(items)}",))
-        for items, note, title in left_out
+        for items, note, title in odd
         if items
     ]
 
@@ -87,11 +90,12 @@ def _check_agreement(file: Path, there: str, first: LabelRow, here: str, again: 
         difference = f"the label {again.label!r}, and {first.label!r}"
     elif first.patient != again.patient:
         difference = f"the patient {again.patient!r}, and {first.patient!r}"
+    elif split_in_name(_split_cell(first)) != split_in_name(_split_cell(again)):
+        difference = f"the split {_split_cell(again)!r}, and {_split_cell(first)!r}"
     else:
         return
     raise DataError(f"{here}: {file.name} has {difference} in {there}. Keep one of the two rows.")
 
 
-def _split_in_row(row: LabelRow) -> Split | None:
-    cells = (cell for name, cell in row.columns if column_key(name) == "split")
-    return split_in_name(next(cells, ""))
+def _split_cell(row: LabelRow) -> str:
+    return next((cell for name, cell in row.columns if column_key(name) == "split"), "")

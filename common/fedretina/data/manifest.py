@@ -1,9 +1,11 @@
 """The manifest: every image, with its label, its patient and its split."""
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -16,18 +18,43 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 Columns = tuple[tuple[str, str], ...]
 
 
+@lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
     """One spelling for `Image name`, `image_name` and `ImageName`."""
     return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 @dataclass(frozen=True, slots=True)
-class Picture:
-    """An image file, known by the SHA-256 of its content."""
+class Part:
+    """Where a picture lies in a file that holds several."""
 
+    file: str
+    file_digest: str
+    index: int
+    # The array of an .npz file. A volume's frames have none.
+    array: str = ""
+
+    def digest(self) -> str:
+        return hashlib.sha256(f"{self.file_digest}/{self.array}/{self.index}".encode()).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """An image file, known by the SHA-256 of its content, or one picture of several in a file."""
+
+    # As users see it: `scan.png`, `volume.dcm#12` or `octmnist.npz#test_images/0`.
     path: str
     digest: str
     synthetic: bool = False
+    part: Part | None = None
+    # What copies have in common where their digests differ, as those of two DICOM exports do.
+    # A volume's frames differ only in its end.
+    likeness: str = ""
+
+    @property
+    def volume(self) -> str | None:
+        """The file, if this is one of its frames."""
+        return self.part.file if self.part and not self.part.array else None
 
 
 @dataclass(frozen=True, slots=True)

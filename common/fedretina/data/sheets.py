@@ -2,6 +2,7 @@
 
 import csv
 import io
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -22,17 +23,21 @@ _SAVE_AS = "Save it as CSV UTF-8 or as .xlsx."
 def read_sheets(path: Path) -> list[Iterator[Row]]:
     """The rows that are not blank, for each sheet of the file."""
     try:
-        if path.stat().st_size > LARGEST_TABLE_MB * 10**6:
-            raise DataError(
-                f"{path} is larger than {LARGEST_TABLE_MB} MB, the limit for a label table. "
-                "Remove the columns that are not needed."
-            )
+        _check_size(path, path.stat().st_size)
         content = path.read_bytes()
     except OSError as error:
         raise DataError(f"Cannot read the label table {path}: {error.strerror}.") from None
     is_workbook = path.suffix.lower() == ".xlsx"
     sheets = _workbook(path, content) if is_workbook else [_text_table(path, content)]
     return [_filled(sheet) for sheet in sheets]
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > LARGEST_TABLE_MB * 10**6:
+        raise DataError(
+            f"{path} holds more than {LARGEST_TABLE_MB} MB, the limit for a label table. "
+            "Remove the columns that are not needed."
+        )
 
 
 def _filled(sheet: Iterable[Sequence[str]]) -> Iterator[Row]:
@@ -45,9 +50,13 @@ def _workbook(path: Path, content: bytes) -> list[Iterable[Sequence[str]]]:
     import pandas as pd
 
     try:
+        with zipfile.ZipFile(io.BytesIO(content)) as packed:
+            _check_size(path, sum(member.file_size for member in packed.infolist()))
         sheets = pd.read_excel(
             io.BytesIO(content), None, header=None, dtype=str, na_filter=False, engine="openpyxl"
         )
+    except DataError:
+        raise
     except Exception as error:  # A damaged workbook raises zipfile's, XML's or openpyxl's errors.
         raise DataError(
             f"{path} is damaged, protected by a password, or not a workbook ({error}). {_SAVE_AS}"

@@ -8,11 +8,10 @@ from fedretina.seeding import stable_hash
 from fedretina.settings.recipe import Splitting
 
 SMALLEST_VAL_FOLDER = 200
+UNNAMED = "image-"
 
 
-def split_up(
-    images: Sequence[tuple[Picture, Labelled]], splitting: Splitting, notes: Sequence[str] = ()
-) -> Manifest:
+def split_up(images: Sequence[tuple[Picture, Labelled]], splitting: Splitting) -> Manifest:
     """Keeps the data set's own splits, and draws the missing ones by a hash of the patient."""
     given_val = sum(told.split == "val" for _, told in images)
     keep_val = given_val >= SMALLEST_VAL_FOLDER
@@ -21,7 +20,7 @@ def split_up(
 
     def entry(picture: Picture, told: Labelled) -> Entry:
         # Copies of an unnamed patient's picture share their content, and so their split.
-        patient = told.patient or f"image-{picture.digest[:16]}"
+        patient = told.patient or UNNAMED + (picture.likeness or picture.digest)[:16]
         if told.split == "test" or (told.split == "val" and keep_val):
             return Entry(picture, told.label, patient, told.split, told.columns, told.given_label)
         unit = patient if splitting.split_by == "patient" else picture.digest
@@ -32,7 +31,7 @@ def split_up(
         return Entry(picture, told.label, patient, split, told.columns, told.given_label)
 
     entries = in_order(entry(picture, told) for picture, told in images)
-    found = list(notes)
+    found = []
     if given_val and not keep_val:
         found.append(
             f"The validation folder has {given_val} images, too few to choose on (fewer than "
@@ -43,11 +42,8 @@ def split_up(
         found.append("Split by image: one patient can be on both sides, which inflates results.")
     if unnamed := sum(told.patient is None for _, told in images):
         found.append(f"{unnamed} images name no patient, so each counts as a patient of its own.")
-    if shared := _patients_on_both_sides(entries):
-        found.append(f"{shared} test patients also have training images, which inflates results.")
+    elif len(entries) > 1 and len({entry.patient for entry in entries}) == 1:
+        found.append(
+            "All the images name the same patient. If that is wrong, set --patient-pattern."
+        )
     return Manifest(entries=entries, notes=tuple(found))
-
-
-def _patients_on_both_sides(entries: Sequence[Entry]) -> int:
-    tested = {entry.patient for entry in entries if entry.split == "test"}
-    return len(tested & {entry.patient for entry in entries if entry.split != "test"})

@@ -1,10 +1,11 @@
 """How the images in a folder are to be read. These settings never leave their machine."""
 
+import re
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from fedretina.settings.fields import LocalPath, Options
+from fedretina.settings.fields import LocalPath, Options, matching
 
 
 def _pairs(value: object) -> object:
@@ -16,7 +17,29 @@ def _pairs(value: object) -> object:
     return {old.strip(): new.strip() for old, _, new in pairs}
 
 
-class Reading(Options):
+def _regular_expression(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"it is not a regular expression ({error})") from None
+    return text
+
+
+Frames = Annotated[
+    str, matching(r"all|central:[1-9][0-9]{0,5}", "choose all or central:N, with N above 0")
+]
+
+
+class Decoding(Options):
+    frames: Frames | None = Field(
+        None, description="Which frames of a volume are used: central:N or all."
+    )
+    skip_unreadable: bool = Field(
+        False, description="Leave out the files that cannot be read, and record them."
+    )
+
+
+class Reading(Decoding):
     test: LocalPath | None = Field(None, description="A folder of test images, apart from DATA.")
     labels: LocalPath | None = Field(
         None, description="A table of images and labels (CSV or .xlsx), in place of class folders."
@@ -25,6 +48,9 @@ class Reading(Options):
     image_column: str | None = Field(None, description="The table's column of file names.")
     label_column: str | None = Field(None, description="The table's column of labels.")
     patient_column: str | None = Field(None, description="The table's column of patients.")
+    patient_pattern: Annotated[str, AfterValidator(_regular_expression)] | None = Field(
+        None, description="A regular expression whose first group finds the patient in a name."
+    )
     label_map: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(
         default_factory=dict,
         description="Renames labels, as OLD=NEW,OLD=NEW. An empty NEW leaves those images out.",

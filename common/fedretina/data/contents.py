@@ -1,0 +1,119 @@
+"""What each image file holds, as far as its bytes and its header tell without decoding it."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from io import BufferedReader
+from pathlib import Path
+from typing import TypeVar
+
+from fedretina.data.manifest import Columns, Part, Picture
+from fedretina.imaging import raster
+from fedretina.imaging.decode import is_dicom
+from fedretina.imaging.unreadable import MOST_MEGAPIXELS, UnreadableImageError, as_unreadable
+from fedretina.machine import usable_cores
+from fedretina.progress import Progress, silent
+from fedretina.synthetic import SYNTHETIC_MARK
+
+# A JPEG spends at least a bit on every 8 × 8 pixels, so a shorter one is within the limit.
+_SMALL_JPEG_BYTES = MOST_MEGAPIXELS * 10**6 // 64 // 8
+_MARK_WITHIN_BYTES = 1024
+_MOST_PER_TASK = 256
+_TASKS_AT_LEAST = 64
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, slots=True)
+class Contents:
+    """A file with a problem has one picture, so that it can be named."""
+
+    pictures: tuple[Picture, ...]
+    # Width and height, if the header was read.
+    size: tuple[int, int] | None = None
+    patient: str | None = None
+    columns: Columns = ()
+    problem: UnreadableImageError | None = None
+
+    def with_frames(self, frames: str | None) -> "Contents":
+        if frames in (None, "all") or not self.pictures[0].volume:
+            return self
+        count = int(str(frames).removeprefix("central:"))
+        first = max((len(self.pictures) - count) // 2, 0)
+        return replace(self, pictures=self.pictures[first : first + count])
+
+
+def survey(
+    paths: Sequence[Path], progress: Progress = silent, *, sizes: bool = False
+) -> list[Contents]:
+    return list(
+        on_every_core(lambda path: _contents(path, sizes), paths, "Listing files", progress)
+    )
+
+
+def on_every_core(
+    work: Callable[[Item], Result], items: Sequence[Item], stage: str, progress: Progress
+) -> Iterator[Result]:
+    step = min(len(items) // _TASKS_AT_LEAST + 1, _MOST_PER_TASK)
+    starts = range(0, len(items), step)
+    pool = ThreadPoolExecutor(usable_cores())
+    try:
+        batches = pool.map(lambda start: list(map(work, items[start : start + step])), starts)
+        for start, batch in zip(starts, batches, strict=True):
+            progress(stage, start + len(batch), len(items))
+            yield from batch
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _contents(path: Path, sizes: bool) -> Contents:
+    whole = None
+    try:
+        with as_unreadable(), path.open("rb") as file:
+            start = file.read(_SMALL_JPEG_BYTES)
+            digest = hashlib.sha256(start)
+            while rest := file.read(_SMALL_JPEG_BYTES):
+                digest.update(rest)
+            synthetic = SYNTHETIC_MARK in start[:_MARK_WITHIN_BYTES]
+            whole = Picture(str(path), digest.hexdigest(), synthetic)
+            # Opening the header would take longer than all of the above.
+            if start.startswith(b"\xff\xd8") and len(start) < _SMALL_JPEG_BYTES and not sizes:
+                return Contents((whole,))
+            file.seek(0)
+            return _dicom(file, whole) if is_dicom(start) else _raster(file, whole)
+    except UnreadableImageError as error:
+        named = whole or Picture(str(path), hashlib.sha256(bytes(path)).hexdigest())
+        # A new one, since the raised one keeps every frame of its traceback alive.
+        return Contents((named,), problem=type(error)(str(error)))
+
+
+def _raster(file: BufferedReader, whole: Picture) -> Contents:
+    image = raster.open_image(file)
+    size = image.size
+    return Contents(_frames(whole, raster.pages_of(image)), size)
+
+
+def _dicom(file: BufferedReader, whole: Picture) -> Contents:
+    from fedretina.data import tags
+    from fedretina.imaging import dicom
+
+    header = dicom.read_header(file)
+    if not dicom.syntax_of(header).is_deflated:
+        whole = replace(whole, likeness=hashlib.file_digest(file, "sha256").hexdigest())
+    frames = _frames(whole, range(dicom.frame_count(header)))
+    return Contents(
+        frames, (header.Columns, header.Rows), tags.patient(header), tags.columns(header)
+    )
+
+
+def _frames(whole: Picture, indices: Sequence[int]) -> tuple[Picture, ...]:
+    if list(indices) == [0]:
+        return (whole,)
+    likeness = whole.likeness or whole.digest
+    parts = (Part(whole.path, whole.digest, index) for index in indices)
+    return tuple(
+        Picture(f"{p.file}#{p.index + 1}", p.digest(), whole.synthetic, p, f"{likeness}#{p.index}")
+        for p in parts
+    )
