@@ -1,0 +1,86 @@
+"""`inspect`: what a data set holds and what is wrong with it, as training would read it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedretina.data.checks import Group, splits_of
+from fedretina.data.dataset import assemble, volumes_in
+from fedretina.data.findings import Finding
+from fedretina.data.manifest import SPLITS, Entry
+from fedretina.data.sources import read_source
+from fedretina.progress import Progress, silent
+from fedretina.settings.reading import Reading
+from fedretina.settings.recipe import Splitting
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Inspection:
+    # What `--json` prints.
+    document: dict[str, Any]
+    findings: list[Finding]
+
+
+def inspect_data(
+    root: Path, reading: Reading, splitting: Splitting, progress: Progress = silent
+) -> Inspection:
+    """Decodes every image. What would stop training, but not this report, is a finding."""
+    lenient = reading.replace(skip_unreadable=True, frames=reading.frames or "all")
+    source = read_source(root, lenient, splitting, progress, sizes=True)
+    dataset = assemble(source, lenient, splitting, progress)
+    findings = dataset.findings()
+    if dataset.screening.unreadable and not reading.skip_unreadable:
+        findings.append(Finding("Training stops at unreadable files, unless --skip-unreadable."))
+    if not reading.frames and (volumes := volumes_in(source)):
+        findings.append(
+            Finding(
+                f"{len(volumes)} files are volumes, and all their frames are counted here. "
+                "Training needs --frames central:N or --frames all."
+            )
+        )
+    entries, flaws, classes = dataset.split.entries, dataset.flaws, splitting.classes
+    size_of = {picture.digest: file.size for file, _ in source.files for picture in file.pictures}
+    sizes = Counter(size_of[entry.picture.digest] or (0, 0) for entry in entries)
+    document = {
+        "format": FORMAT,
+        **_counts(entries, classes),
+        "splits": {split: _counts(dataset.split.of_split(split), classes) for split in SPLITS},
+        "sizes": [{"width": w, "height": h, "images": n} for (w, h), n in sizes.most_common()],
+        "synthetic": any(entry.picture.synthetic for entry in entries),
+        "unreadable": [
+            {"path": path, "reason": reason}
+            for path, reason in sorted(dataset.screening.unreadable.items())
+        ],
+        "duplicates": [_paths(group) for group in flaws.duplicates],
+        "conflicts": [
+            {"paths": _paths(group), "labels": [entry.given_label for entry in group]}
+            for group in flaws.conflicts
+        ],
+        "leaks": [{"kind": "picture", **_leak(group)} for group in flaws.shared_pictures]
+        + [{"kind": "patient", "patient": g[0].patient, **_leak(g)} for g in flaws.shared_patients],
+        "warnings": [finding.note for finding in findings],
+    }
+    return Inspection(document, findings)
+
+
+def _counts(entries: Sequence[Entry], classes: Sequence[str]) -> dict[str, Any]:
+    images = Counter(entry.label for entry in entries)
+    patients = Counter(label for label, _ in {(entry.label, entry.patient) for entry in entries})
+    return {
+        "images": len(entries),
+        "patients": len({entry.patient for entry in entries}),
+        "classes": {name: images[number] for number, name in enumerate(classes)},
+        "patients_by_class": {name: patients[number] for number, name in enumerate(classes)},
+    }
+
+
+def _paths(group: Group) -> list[str]:
+    return [entry.picture.path for entry in group]
+
+
+def _leak(group: Group) -> dict[str, Any]:
+    return {"splits": splits_of(group), "paths": _paths(group)}
