@@ -10,7 +10,7 @@ from fedretina.storage import replacing
 from fedretina_cli.options import Out, Overwrite
 from fedretina_cli.terminal import say
 
-commands = typer.Typer(help="Download weights for an offline site.", no_args_is_help=True)
+commands = typer.Typer(help="Download weights, or a public data set.", no_args_is_help=True)
 
 
 @commands.command()
@@ -27,3 +27,21 @@ def weights(
     with replacing(out) as temporary:
         shutil.copyfile(backbone.path, temporary)
     say(f"The weights of {name} are in {out}\nTheir hash is {backbone.spec.fingerprint}")
+
+
+@commands.command()
+def data(
+    name: Annotated[str, typer.Argument(help="octmnist or retinamnist.")],
+    out: Out,
+    size: Annotated[int, typer.Option(help="The images' side: 28, 64, 128 or 224.")] = 224,
+    overwrite: Overwrite = False,
+) -> None:
+    """Save a MedMNIST data set as an .npz file, to give as DATA."""
+    from fedretina.data.download import DATA_SETS, download
+
+    name = name.lower()
+    if out.is_dir():
+        out /= f"{name}.npz"
+    check_file_free(out, overwrite=overwrite)
+    licence = download(name, size, out)
+    say(f"{name} (MedMNIST, {licence}) is in {out}\nUse it with --task {DATA_SETS[name]}")
