@@ -7,17 +7,19 @@ from pathlib import Path
 import safetensors.numpy
 
 from fedretina.progress import silent
+from fedretina.runs.folder import resumable
 from fedretina.settings.layers import compose
-from fedretina_simulation.in_process import run_in_process
-from fedretina_simulation.local_runs import run_locally, scratch_folder
+from fedretina_simulation.local_runs import run_locally
+from fedretina_simulation.runners import in_this_process
 from fedretina_simulation.sites import federated_sites
 
 
-def federate(parent, data, *, sites=None, runner=run_in_process, **options):
+def federate(parent, data, *, sites=None, runner=in_this_process, out=None, **options):
+    """With `out`, it resumes an unfinished run there."""
     settings = compose({"data": data, **options})
-    run = Path(tempfile.mkdtemp(dir=parent))
-    with scratch_folder() as scratch:
-        run_locally(runner, settings, sites or federated_sites(settings), scratch, run, silent)
+    run = out or Path(tempfile.mkdtemp(dir=parent))
+    with resumable(run, resume=True) as workspace:
+        run_locally(runner, settings, sites or federated_sites(settings), workspace, silent)
     return run
 
 

@@ -18,6 +18,9 @@ Given = dict[str, Any]
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or its model file.")]
 Out = Annotated[Path, typer.Option("--out", help="Where the result goes.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
+Resume = Annotated[
+    bool, typer.Option("--resume", help="Go on with the unfinished run at --out, if there is one.")
+]
 Preset = Annotated[str | None, typer.Option(help=f"Start from {' or '.join(PRESETS)}.")]
 Config = Annotated[
     Path | None, typer.Option(help="A TOML file of settings, such as a run's config.toml.")
@@ -55,8 +58,7 @@ def _option(name: str, field: FieldInfo) -> inspect.Parameter:
     elif (
         field.default_factory is None and field.default not in (None, ()) and "Default" not in text
     ):
-        default = {True: "on", False: "off"}[field.default] if field.annotation is bool else None
-        text += f" Default: {default or field.default}."
+        text += f" Default: {_as_typed(field.default)}."
     annotation: Any
     if field.annotation is bool:
         switch = f"{flag(name)}/{flag('no_' + name)}"
@@ -66,6 +68,12 @@ def _option(name: str, field: FieldInfo) -> inspect.Parameter:
         annotation = Annotated[str | None, option]
     kind = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(name, kind, default=None, annotation=annotation)
+
+
+def _as_typed(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def _placeholder(annotation: object) -> str:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedretina.metrics.figures import Json
 from fedretina.runs.documents import read_metrics
-from fedretina_cli.terminal import say, warn
+from fedretina_cli.terminal import say, say_table, warn
 
 _HEADLINES = {
     "accuracy": "accuracy",
@@ -23,7 +23,39 @@ def show_result(folder: Path) -> None:
     say(f"On {test['n']} {kind} images (95% interval):")
     for key, name in _HEADLINES.items():
         say(f"  {name:<18} {with_interval(test, key)}")
+    if metrics.get("alone"):
+        _show_gains(metrics)
+    if "shifts" in metrics:
+        _show_shifts("Under each shift", metrics["shifts"])
+        for name, group in metrics.get("groups", {}).items():
+            _show_shifts(
+                f"Where {metrics['group_by']} is {name} ({group['n']} images)", group["shifts"]
+            )
     say(f"The result is in {folder}")
+
+
+def _show_gains(metrics: Json) -> None:
+    say("Was joining worth it? Accuracy on each site's test patients:")
+    sites = {**metrics.get("sites", {}), "all sites": metrics["test"] | {"alone": metrics["alone"]}}
+    rows = [
+        [
+            name,
+            str(site["n"]),
+            f"{site['accuracy']:.3f}",
+            f"{alone['accuracy']:.3f}",
+            with_interval(alone, "accuracy_gain"),
+        ]
+        for name, site in sites.items()
+        if (alone := site["alone"])
+    ]
+    say_table(["site", "images", "federated", "alone", "gain"], rows)
+
+
+def _show_shifts(title: str, shifts: Json) -> None:
+    say(f"{title}:")
+    keys = ("auc", "auc_drop", "ece_sweep")
+    rows = [[name, *(with_interval(shift, key) for key in keys)] for name, shift in shifts.items()]
+    say_table(["shift", "AUC", "AUC drop", "ECE sweep"], rows)
 
 
 def with_interval(figures: Json, key: str) -> str:

@@ -1,7 +1,7 @@
 """Progress and complaints on standard error. Users' names stay text: no markup, no escapes."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rich import progress as bars
@@ -18,6 +18,12 @@ def printable(text: str) -> str:
 
 def say(text: str) -> None:
     print(printable(text))
+
+
+def say_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        say("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def warn(text: str) -> None:

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
+from fedretina.settings.attendance import Attendance
 from fedretina.settings.layers import compose
 from fedretina.settings.run import Settings
-from fedretina_cli.options import Config, Given, Out, Overwrite, Preset, settings_options
+from fedretina_cli.options import Config, Given, Out, Overwrite, Preset, Resume, settings_options
 from fedretina_cli.terminal import progress_bars
 
 commands = typer.Typer()
@@ -16,7 +17,6 @@ Data = Annotated[
     list[Path] | None,
     typer.Argument(metavar="DATA...", help="Image folders; --config may name them instead."),
 ]
-_TIMEOUTS = {"join_timeout", "prepare_timeout", "reply_timeout"}
 
 
 def settings_from(
@@ -49,6 +49,7 @@ def simulate(
     preset: Preset = None,
     config: Config = None,
     overwrite: Overwrite = False,
+    resume: Resume = False,
 ) -> None:
     """Federated training on Ray. One folder is partitioned; several are one site each."""
     from fedretina_cli.results import show_result
@@ -56,15 +57,22 @@ def simulate(
 
     settings = settings_from(data, given, preset, config)
     with progress_bars() as progress:
-        local_runs.simulate(settings, out, overwrite=overwrite, progress=progress)
+        local_runs.simulate(settings, out, overwrite=overwrite, resume=resume, progress=progress)
     show_result(out)
 
 
 @commands.command()
 @settings_options(
     Settings,
-    without={"data", "partition", "clients", "fraction", "local_epochs", "mu", "workers"}
-    | _TIMEOUTS,
+    without={
+        "data",
+        "partition",
+        "fraction",
+        "local_epochs",
+        "mu",
+        "alone",
+        *Attendance.model_fields,
+    },
 )
 def train(
     given: Given,
@@ -73,6 +81,7 @@ def train(
     preset: Preset = None,
     config: Config = None,
     overwrite: Overwrite = False,
+    resume: Resume = False,
 ) -> None:
     """Pooled training, on all the folders' images together."""
     from fedretina_cli.results import show_result
@@ -80,5 +89,5 @@ def train(
 
     settings = settings_from(data, given, preset, config)
     with progress_bars() as progress:
-        local_runs.train(settings, out, overwrite=overwrite, progress=progress)
+        local_runs.train(settings, out, overwrite=overwrite, resume=resume, progress=progress)
     show_result(out)

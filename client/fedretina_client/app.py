@@ -9,7 +9,7 @@ from flwr.clientapp import ClientApp
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.failures import Failure
 from fedretina_client.config import SiteConfig, from_node_config
-from fedretina_client.training import TRAINING
+from fedretina_client.roles import reply_to
 
 # Finds a node's site, given its node config and the id of the run.
 SiteResolver = Callable[[Mapping[str, object], str], SiteConfig]
@@ -21,7 +21,7 @@ def make_client_app(resolve: SiteResolver) -> ClientApp:
     def answer(message: Message, context: Context) -> Message:
         request = _envelope(message.content)
         try:
-            reply = TRAINING.reply(resolve(context.node_config, request.run_id), request)
+            reply = reply_to(resolve(context.node_config, request.run_id), request)
         except Exception as error:
             # Flower would pass the error's text on, and with it the site's paths.
             logging.getLogger("flwr").error("fedretina cannot serve this node: %s", error)

@@ -4,16 +4,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fedretina.data.dataset import read_manifest
 from fedretina.data.manifest import Manifest
+from fedretina.models.stored import ModelCard
 from fedretina.settings.fields import Device, LocalPath, Whole, matching, validated
 from fedretina.settings.files import by_field
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import DEPLOYED_MIN_PATIENTS, Splitting
 from fedretina.storage import cache_root
+from fedretina_client.unseen import unseen_images
 
+Role = Literal["training", "robustness"]
 SiteName = Annotated[
     str, matching(r"\w[\w .-]{0,63}", "use up to 64 letters, digits, spaces, dots and hyphens")
 ]
@@ -23,9 +26,12 @@ SiteName = Annotated[
 class SiteConfig:
     name: str
     manifest: Callable[[Splitting], Manifest]
+    # The test images that a model was not fitted on.
+    unseen: Callable[[ModelCard], Manifest]
     # Holds a folder for each run, since a SuperNode starts a new process for every message.
     state: Path
     log: Path
+    role: Role = "training"
     weights: Path | None = None
     device: str = "auto"
     # A class with fewer training patients than this is in no training reply.
@@ -38,6 +44,7 @@ class SiteConfig:
 class NodeSettings(Reading):
     site: SiteName
     data: LocalPath
+    role: Role = "training"
     weights: LocalPath | None = None
     device: Device = "auto"
     min_patients: Whole = DEPLOYED_MIN_PATIENTS
@@ -51,6 +58,8 @@ def from_node_config(node_config: Mapping[str, object]) -> SiteConfig:
     return SiteConfig(
         name=node.site,
         manifest=partial(read_manifest, node.data, node),
+        unseen=lambda card: unseen_images(node.data, node, card)[0],
+        role=node.role,
         state=state,
         log=state / "site.log",
         weights=node.weights,

@@ -1,28 +1,47 @@
 """What a training site does for each request."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from fedretina.data.manifest import SPLITS, labels_of
 from fedretina.errors import OtherWeightsError
-from fedretina.features.cache import FeatureCache
-from fedretina.learning.head import Head
-from fedretina.learning.scaling import FeatureSums
-from fedretina.learning.sgd import train_head
-from fedretina.metrics.summary import summarize, tally
+from fedretina.learning.head_learner import HeadLearner
+from fedretina.learning.local import train_locally
+from fedretina.learning.moments import Moments, moments_of
+from fedretina.learning.probing import Probed, probe
+from fedretina.learning.scaling import Scaling
+from fedretina.learning.temperature import LossGrid
+from fedretina.metrics.summary import tally
 from fedretina.models.weights import pretrained
+from fedretina.protocol.failures import BadRequestError
 from fedretina.protocol.messages import (
     Census,
     Describe,
     Finish,
-    Moments,
     Prepare,
+    Probe,
     Step,
     Stepped,
     Tested,
+    Validate,
+    Validated,
 )
+from fedretina.records import Tensors
 from fedretina.seeding import generator
-from fedretina_client.prepared import Frozen, open_prepared
+from fedretina_client import memories
+from fedretina_client.finishing import score_and_keep
+from fedretina_client.prepared import (
+    Frozen,
+    fill_cache,
+    manifest_hash,
+    open_prepared,
+    without_rare_classes,
+)
 from fedretina_client.service import Service, Visit
+
+if TYPE_CHECKING:
+    from fedretina.learning.network_learner import NetworkLearner
 
 TRAINING = Service()
 
@@ -36,19 +55,27 @@ def prepare(visit: Visit, request: Prepare) -> Census:
             f"This site's weights for {recipe.model} have the hash {backbone.spec.fingerprint}, "
             f"and the coordinator's {request.fingerprint}. Use the coordinator's file."
         )
-    manifest = site.manifest(recipe)
-    cache = FeatureCache(backbone, recipe.preprocess, recipe.precision)
-    cache.fill(manifest.pictures(), site.device)
-    Frozen(recipe=recipe, backbone_path=str(backbone.path), manifest=manifest).save(visit.folder)
+    minimum = max(site.min_patients, recipe.min_patients)
+    manifest = without_rare_classes(site.manifest(recipe), recipe.classes, minimum)
+    fill_cache(backbone, recipe, manifest, site.device)
+    second_moments = site.second_moments and recipe.second_moments
+    Frozen(
+        recipe=recipe,
+        backbone_path=str(backbone.path),
+        manifest=manifest,
+        second_moments=second_moments,
+    ).save(visit.folder)
     train, val, test = (
         np.bincount(labels_of(manifest.of_split(split)), minlength=len(recipe.classes))
         for split in SPLITS
     )
     return Census(
         fingerprint=backbone.spec.fingerprint,
+        manifest=manifest_hash(manifest, visit.run_id),
         train=train,
         val=val,
         test=test,
+        second_moments=second_moments,
         synthetic=any(picture.synthetic for picture in manifest.pictures()),
         notes=manifest.notes,
     )
@@ -56,30 +83,56 @@ def prepare(visit: Visit, request: Prepare) -> Census:
 
 @TRAINING.answers(Describe)
 def describe(visit: Visit, request: Describe) -> Moments:
-    return Moments(features=FeatureSums.over(open_prepared(visit.folder).train.rows))
+    data = open_prepared(visit.folder)
+    if request.class_weights is not None and not data.second_moments:
+        raise BadRequestError("This site sends no second moments, and told the coordinator so.")
+    return moments_of(data.train, request.class_weights)
+
+
+@TRAINING.answers(Probe)
+def probe_heads(visit: Visit, request: Probe) -> Probed:
+    data = open_prepared(visit.folder)
+    train = data.train if request.slopes else None
+    return probe(request.heads, train, data.val, request.class_weights)
 
 
 @TRAINING.answers(Step)
 def step(visit: Visit, request: Step) -> Stepped:
-    data = open_prepared(visit.folder)
-    logits = request.scaling.fold(Head.of(request.parameters)).logits(data.val.rows)
-    trained = None
-    if request.plan:
-        rng = generator("batches", data.recipe.seed, visit.site.name, request.round)
-        trained = train_head(request.parameters, data.train, request.scaling, request.plan, rng)
-    return Stepped(validation=tally(logits, data.val.labels), trained=trained)
+    data, plan = open_prepared(visit.folder), request.plan
+    learner = _learner(visit, request.parameters, request.scaling)
+    validation = tally(learner.logits(data.val), data.val.labels)
+    if plan is None:
+        return Stepped(validation=validation, trained=None)
+    rng = generator("batches", data.recipe.seed, visit.site.name, request.round)
+    before = memories.recall(visit.folder, request.remembered)
+    trained, memory = train_locally(learner, plan, before, rng)
+    if plan.needs_memory:
+        memories.remember(visit.folder, request.round, memory, keep=request.remembered)
+    return Stepped(validation=validation, trained=trained)
+
+
+@TRAINING.answers(Validate)
+def validate(visit: Visit, request: Validate) -> Validated:
+    val = open_prepared(visit.folder).val
+    logits = _learner(visit, request.parameters, Scaling.identity(val.rows.width)).logits(val)
+    grid = LossGrid.over(logits, val.labels, request.class_weights)
+    return Validated(tally=tally(logits, val.labels), grid=grid)
 
 
 @TRAINING.answers(Finish)
 def finish(visit: Visit, request: Finish) -> Tested:
+    tested = score_and_keep(visit, request)
+    memories.forget(visit.folder)
+    return tested
+
+
+def _learner(visit: Visit, parameters: Tensors, scaling: Scaling) -> "HeadLearner | NetworkLearner":
     data = open_prepared(visit.folder)
-    logits = request.scaling.fold(Head.of(request.parameters)).logits(data.test.rows)
-    return Tested(
-        shared=summarize(
-            logits,
-            data.test.labels,
-            data.test_patients,
-            seed=data.recipe.seed,
-            threshold=request.threshold,
-        )
-    )
+    if data.recipe.scope == "head":
+        return HeadLearner(parameters, scaling, data.train)
+    from fedretina.learning.network_learner import NetworkLearner
+    from fedretina.models.network import Network
+
+    pipeline = data.cache.pipeline
+    network = Network.load(data.cache.backbone, visit.site.device, pipeline.pooling)
+    return NetworkLearner(network, data.recipe, pipeline, parameters, scaling, data.train)

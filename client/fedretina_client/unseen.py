@@ -2,8 +2,12 @@
 
 from pathlib import Path
 
+from fedretina.data.dataset import read_test_images
 from fedretina.data.manifest import Manifest
+from fedretina.models.stored import ModelCard
 from fedretina.runs.tables import SPLIT, read_fitted
+from fedretina.settings.reading import Reading
+from fedretina.settings.recipe import Labelling
 from fedretina.storage import cache_root
 from fedretina_client.prepared import FILE_NAME, read_frozen
 
@@ -21,12 +25,18 @@ def fitted_images(run_id: str, run: Path | None) -> set[str] | None:
     return fitted if manifests else None
 
 
-def without_fitted(manifest: Manifest, fitted: set[str] | None) -> tuple[Manifest, int]:
-    """The manifest less the fitted images, and how many those were."""
+def unseen_images(
+    root: Path, reading: Reading, card: ModelCard, run: Path | None = None
+) -> tuple[Manifest, int]:
+    """The folder's test images less those that the model was fitted on, and how many those are."""
+    manifest = read_test_images(root, reading, Labelling(task=card.task, classes=card.classes))
+    fitted = fitted_images(card.run_id, run)
     if fitted is None:
         note = "Nothing here tells which images the model was fitted on, so none was left out."
         return manifest.replace(notes=(*manifest.notes, note)), 0
     unseen = tuple(entry for entry in manifest.entries if entry.picture.digest not in fitted)
     left_out = len(manifest.entries) - len(unseen)
     notes = [f"{left_out} images were left out, because the model was fitted on them."]
-    return Manifest(entries=unseen, notes=(*manifest.notes, *notes * bool(left_out))), left_out
+    return manifest.replace(
+        entries=unseen, notes=(*manifest.notes, *notes * bool(left_out))
+    ), left_out

@@ -3,29 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from scipy.special import softmax
-
 from fedretina.data.files import identify, image_files
-from fedretina.data.manifest import Picture
 from fedretina.errors import DataError
-from fedretina.features.cache import FeatureCache
-from fedretina.models.stored import StoredModel, open_model
-from fedretina.progress import Progress, silent
-from fedretina.records import Array
+from fedretina.features.scoring import logits_of, probabilities_of
+from fedretina.models.stored import open_model
+from fedretina.progress import Progress
 from fedretina.runs.folder import check_file_free
 from fedretina.runs.tables import prediction_table, write_csv
-
-
-def logits_of(
-    model: StoredModel, pictures: Sequence[Picture], device: str, progress: Progress = silent
-) -> Array:
-    cache = FeatureCache(model.backbone, model.card.preprocess, model.card.precision)
-    cache.fill(pictures, device, progress)
-    return model.head.logits(cache.rows(pictures, model.card.features))
-
-
-def probabilities_of(logits: Array) -> Array:
-    return softmax(logits, axis=1) if len(logits) else logits
 
 
 def predict_to_csv(

@@ -1,15 +1,13 @@
 """The coordinator as a Flower ServerApp."""
 
 import logging
-import uuid
 from collections.abc import Callable
-from pathlib import Path
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedretina.errors import InputError, RunError
-from fedretina.runs.folder import staged
+from fedretina.runs.folder import resumable
 from fedretina_server.bundle import read_run_config
 from fedretina_server.coordinator import coordinate
 from fedretina_server.grid_transport import GridTransport
@@ -31,8 +29,8 @@ def make_server_app(work: Callable[[Transport, Context], None]) -> ServerApp:
 def _deployed(transport: Transport, context: Context) -> None:
     try:
         order = read_run_config(context.run_config)
-        with staged(Path(order.out), overwrite=order.overwrite) as folder:
-            coordinate(order.settings, transport, uuid.uuid4().hex, folder, _log_progress)
+        with resumable(order.out, overwrite=order.overwrite, resume=order.resume) as workspace:
+            coordinate(order.settings, transport, workspace, _log_progress)
     except (InputError, RunError) as error:
         _LOG.error("%s", error)
         raise error.with_traceback(None) from None

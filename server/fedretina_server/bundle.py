@@ -12,6 +12,7 @@ from fedretina.errors import InputError
 from fedretina.settings.files import by_field, read_toml
 from fedretina.settings.layers import compose
 from fedretina.settings.reading import Reading
+from fedretina.settings.recipe import STRATEGIES
 from fedretina.settings.run import Settings
 from fedretina.storage import write_atomically
 
@@ -24,12 +25,13 @@ class Order:
     settings: Settings
     out: Path
     overwrite: bool
+    resume: bool
 
 
 def flower_app_table() -> dict[str, Any]:
     """`[tool.flwr.app]`. Flower takes only declared keys; an empty value leaves one unset."""
     fields = [field for field in Settings.model_fields if field not in _LOCAL_ONLY]
-    keys = ["out", "overwrite", "preset", "config", *fields]
+    keys = ["out", "overwrite", "resume", "preset", "config", *fields]
     return {
         "publisher": "fedretina",
         "components": {
@@ -64,8 +66,11 @@ def read_run_config(run_config: Mapping[str, object]) -> Order:
         raise InputError("Name the run folder: --run-config \"out='/full/path' clients=3\".")
     out, overwrite = Path(options.pop("out")), options.pop("overwrite", False) is True
     config = Path(options.pop("config")) if "config" in options else None
+    resume = options.pop("resume", False) is True
     preset = options.pop("preset", None)
     if not (preset or "clients" in options or (config and "clients" in read_toml(config))):
         raise InputError("Say how many sites to wait for: add clients=N to --run-config.")
     settings = compose({**options, "data": ()}, preset=preset, config=config)
-    return Order(settings, out, overwrite)
+    if settings.strategy not in STRATEGIES:
+        raise InputError(f"A deployed run takes one of these strategies: {', '.join(STRATEGIES)}.")
+    return Order(settings, out, overwrite, resume)

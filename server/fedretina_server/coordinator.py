@@ -1,101 +1,104 @@
-"""One training run from start to end: prepare, fit, test, and write the result."""
+"""One training run from start to end: prepare, fit, calibrate, test, and write the result."""
 
+from collections.abc import Mapping
 from importlib.metadata import version
-from pathlib import Path
 
-from fedretina.errors import DataError, RunError
 from fedretina.learning.head import Head
+from fedretina.learning.scope import backbone_part
+from fedretina.learning.temperature import calibrated
+from fedretina.metrics.comparison import without_joining
 from fedretina.metrics.figures import Json, figures, point_figures
 from fedretina.metrics.ranking import youden_threshold
+from fedretina.metrics.summary import Tally
 from fedretina.models import stored
-from fedretina.models.weights import pretrained
+from fedretina.models.backbone import describe
 from fedretina.progress import Progress
-from fedretina.protocol.messages import Finish, Prepare, Tested
+from fedretina.protocol.messages import Finish, Tested, Validate, Validated
+from fedretina.records import Tensors
 from fedretina.runs import documents, warnings
+from fedretina.runs.folder import Workspace
 from fedretina.settings.files import to_toml
 from fedretina.settings.run import Settings
-from fedretina_server.federation import Federation, total
+from fedretina_server.federation import total
+from fedretina_server.preparation import prepare
 from fedretina_server.strategies.registry import strategy_named
 from fedretina_server.training import Fitted, Training
 from fedretina_server.transport import Transport
 
 
 def coordinate(
-    settings: Settings, transport: Transport, run_id: str, folder: Path, progress: Progress
+    settings: Settings, transport: Transport, workspace: Workspace, progress: Progress
 ) -> None:
     strategy = strategy_named(settings.strategy)
-    training = _prepare(settings, transport, run_id, progress)
-    fitted = strategy.fit(training)
-    binary = len(settings.classes) == 2
-    threshold = youden_threshold(fitted.validation.by_class[1]) if binary else None
-    tested = training.sites.ask_all(
-        Finish(parameters=fitted.parameters, scaling=fitted.scaling, threshold=threshold)
-    )
-    card = _write_model(folder, training, fitted, threshold)
+    training = prepare(settings, transport, workspace, progress)
+    fitted = training.checkpoints.recall("fitted", Fitted) or strategy.fit(training)
+    training.checkpoint(afresh=True, fitted=fitted)
+
+    progress("Testing", 0, 1)
+    if settings.calibrate:
+        fitted = _calibrated(training, fitted)
+    validation = _validate(training, fitted.parameters).tally
+    backbone = training.backbone.tensors() | backbone_part(fitted.parameters)
+    card = _card(training, backbone, validation)
+    alone = settings.alone and len(training.census) > 1
+    tested = training.sites.ask_all(Finish(card=card, parameters=fitted.parameters, alone=alone))
+    progress("Testing", 1, 1)
+
+    folder = workspace.result
+    stored.write_model(folder, card, backbone, Head.of(fitted.parameters))
     (folder / documents.CONFIG).write_text(to_toml(training.settings), encoding="utf-8")
     documents.write_rounds(folder, training.rounds)
-    documents.write_metrics(folder, _metrics(training, fitted, card, tested))
+    documents.write_metrics(folder, _metrics(training, fitted, card, validation, tested))
 
 
-def _prepare(settings: Settings, transport: Transport, run_id: str, progress: Progress) -> Training:
-    backbone = pretrained(settings.model, settings.weights)
-    progress("Preparing the sites", 0, 1)
-    transport.wait_for(settings.clients, settings.clients, settings.join_timeout)
-    sites = Federation(transport, run_id, settings.reply_timeout)
-    request = Prepare(recipe=settings.recipe(), fingerprint=backbone.spec.fingerprint)
-    census = sites.introduce(request, settings.prepare_timeout)
-    progress("Preparing the sites", 1, 1)
-    if others := [name for name, c in census.items() if c.fingerprint != request.fingerprint]:
-        raise RunError(f"These sites hold other weights than the coordinator: {', '.join(others)}.")
-
-    training = Training(settings.replace(clients=len(census)), backbone, sites, census, progress)
-    training.warnings += warnings.about_sites({name: c.notes for name, c in census.items()})
-    counts = dict(zip(settings.classes, training.class_counts, strict=True))
-    absent = [name for name, count in counts.items() if not count]
-    if len(counts) - len(absent) < 2:
-        raise DataError(
-            f"Training needs images of two classes or more, and there are none of "
-            f"{', '.join(absent)}. Add images, or sites that have them."
-        )
-    if absent:
-        training.warnings.append(f"No site has training images of {', '.join(absent)}.")
-    if not any(c.val.any() for c in census.values()):
-        training.warnings.append("There are no validation images, so nothing was chosen on data.")
-    return training
+def _validate(training: Training, parameters: Tensors) -> Validated:
+    request = Validate(parameters=parameters, class_weights=training.class_weights)
+    return total(training.sites.ask_all(request).values())
 
 
-def _write_model(
-    folder: Path, training: Training, fitted: Fitted, threshold: float | None
-) -> stored.ModelCard:
-    settings = training.settings
-    card = stored.ModelCard(
+def _calibrated(training: Training, fitted: Fitted) -> Fitted:
+    temperature, _ = (fitted.grid or _validate(training, fitted.parameters).grid).best()
+    head = calibrated(Head.of(fitted.parameters), temperature, training.class_weights)
+    chosen = fitted.chosen | {"temperature": temperature}
+    return Fitted(parameters=fitted.parameters | head.tensors(), chosen=chosen)
+
+
+def _card(training: Training, backbone: Tensors, validation: Tally) -> stored.ModelCard:
+    settings, spec = training.settings, training.backbone.spec
+    return stored.ModelCard(
         run_id=training.sites.run_id,
         task=settings.task,
         classes=settings.classes,
-        preprocess=settings.preprocess,
-        precision=settings.precision,
+        pipeline=settings.pipeline(fixed_size=spec.architecture.fixed_size),
         features=settings.features,
-        backbone=training.backbone.spec,
-        threshold=threshold,
+        backbone=spec if settings.scope == "head" else describe(spec.architecture, backbone),
+        threshold=youden_threshold(validation.by_class[1]) if len(settings.classes) == 2 else None,
         synthetic=any(census.synthetic for census in training.census.values()),
     )
-    head = fitted.scaling.fold(Head.of(fitted.parameters))
-    content = stored.model_bytes(card, training.backbone.tensors(), head)
-    (folder / stored.FILE_NAME).write_bytes(content)
-    return card
 
 
 def _metrics(
-    training: Training, fitted: Fitted, card: stored.ModelCard, tested: dict[str, Tested]
+    training: Training,
+    fitted: Fitted,
+    card: stored.ModelCard,
+    validation: Tally,
+    tested: Mapping[str, Tested],
 ) -> Json:
-    classes = card.classes
+    classes, sites = card.classes, training.sites
     test = total(reply.shared for reply in tested.values())
+
+    def against_alone(*replies: Tested) -> Json | None:
+        pairs = [(reply.shared, reply.alone) for reply in replies if reply.alone]
+        if not pairs:
+            return None
+        return without_joining(total(a for a, _ in pairs), total(b for _, b in pairs), classes)
 
     def site(name: str) -> Json:
         census = training.census[name]
         counts = {"train": census.train, "val": census.val, "test": census.test}
         return figures(tested[name].shared, classes) | {
-            "images": {k: dict(zip(classes, v.tolist(), strict=True)) for k, v in counts.items()}
+            "images": {k: dict(zip(classes, v.tolist(), strict=True)) for k, v in counts.items()},
+            "alone": against_alone(tested[name]),
         }
 
     return {
@@ -105,12 +108,15 @@ def _metrics(
         "synthetic": card.synthetic,
         "warnings": [warnings.SYNTHETIC] * card.synthetic
         + training.warnings
+        + warnings.about_absences(sites.absences, sites.exchanges)
         + warnings.about_test(test.observed, classes),
-        "exchanges": training.sites.exchanges,
+        "exchanges": sites.exchanges,
+        "missed_exchanges": {name: len(reasons) for name, reasons in sites.absences.items()},
         "backbone": training.backbone.spec.fingerprint,
         "chosen": fitted.chosen,
         "threshold": card.threshold,
-        "validation": point_figures(fitted.validation, classes),
+        "validation": point_figures(validation, classes),
         "test": figures(test, classes),
+        "alone": against_alone(*tested.values()),
         "sites": {name: site(name) for name in tested},
     }

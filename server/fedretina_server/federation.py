@@ -6,12 +6,16 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import TypeVar, cast
 
+from safetensors import SafetensorError
+
 from fedretina.errors import RunError
 from fedretina.metrics.figures import Json
+from fedretina.protocol.checks import Dimensions, check_reply
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.failures import Failure
 from fedretina.protocol.messages import Request
 from fedretina.records import Record
+from fedretina.settings.attendance import Attendance
 from fedretina_server.transport import Replies, Transport, Undelivered
 
 R = TypeVar("R", bound=Record)
@@ -27,21 +31,34 @@ def total(parts: Iterable[T]) -> T:
 
 
 class Federation:
-    """Replies come back in the order of the sites' names, so every sum is taken in one order."""
+    """Replies come back in the order of the sites' names, so every sum is taken in one order.
 
-    def __init__(self, transport: Transport, run_id: str, reply_timeout: float) -> None:
+    A site that fails is left out of that exchange's replies, as long as a quorum remains.
+    """
+
+    def __init__(
+        self, transport: Transport, run_id: str, attendance: Attendance, dimensions: Dimensions
+    ) -> None:
         self.run_id = run_id
         self.names: list[str] = []
         self.exchanges = 0
-        self._transport, self._timeout = transport, reply_timeout
+        # For each site, why it missed each exchange that it missed.
+        self.absences: dict[str, list[str]] = {}
+        self._transport, self._attendance, self._dimensions = transport, attendance, dimensions
         self._sent = self._received = 0
         self._since = time.monotonic()
 
-    def introduce(self, request: Request[R], timeout: float) -> dict[str, R]:
+    def introduce(self, request: Request[R]) -> dict[str, R]:
+        """Waits for the sites, and sends the first request. Those that answer it take part."""
+        expected, quorum = self._attendance.clients, self._attendance.quorum
+        self._transport.wait_for(expected, quorum or expected, self._attendance.join_timeout)
         envelope = Envelope.around(request, self.run_id)
+        timeout = self._attendance.prepare_timeout
         replies = self._transport.introduce(request.category, envelope, timeout)
-        self.names = sorted(replies)
-        return self._opened(request, dict.fromkeys(replies, envelope), replies)
+        self._sent += len(envelope.payload) * len(replies)
+        opened = self._opened(dict.fromkeys(replies, request), replies)
+        self.names = list(opened)
+        return opened
 
     def ask_all(self, request: Request[R]) -> dict[str, R]:
         return self.ask(dict.fromkeys(self.names, request))
@@ -51,9 +68,10 @@ class Federation:
         distinct = {id(request): request for request in requests.values()}
         packed = {key: Envelope.around(request, self.run_id) for key, request in distinct.items()}
         envelopes = {name: packed[id(request)] for name, request in requests.items()}
-        first = next(iter(requests.values()))
-        replies = self._transport.exchange(first.category, envelopes, self._timeout)
-        return self._opened(first, envelopes, replies)
+        category = next(iter(requests.values())).category
+        replies = self._transport.exchange(category, envelopes, self._attendance.reply_timeout)
+        self._sent += sum(len(envelope.payload) for envelope in envelopes.values())
+        return self._opened(requests, replies)
 
     def cost(self) -> Json:
         """Time and traffic since this was last called."""
@@ -66,25 +84,35 @@ class Federation:
         self._since, self._sent, self._received = now, 0, 0
         return cost
 
-    def _opened(
-        self, request: Request[R], sent: Mapping[str, Envelope], replies: Replies
-    ) -> dict[str, R]:
+    def _opened(self, requests: Mapping[str, Request[R]], replies: Replies) -> dict[str, R]:
         self.exchanges += 1
-        self._sent += sum(len(envelope.payload) for envelope in sent.values())
         opened: dict[str, R] = {}
-        problems = []
-        for name, reply in sorted(replies.items()):
-            if isinstance(reply, Undelivered):
-                problems.append(f"Site {name!r} {reply.reason}.")
-                continue
-            self._received += len(reply.payload)
-            try:
-                if reply.holds == Failure.__name__:
-                    problems.append(f"Site {name!r} failed with {reply.open(Failure)}.")
-                else:
-                    opened[name] = cast(R, reply.open(request.answered_by))
-            except ValueError as error:
-                problems.append(f"Site {name!r} sent a reply that cannot be used: {error}.")
-        if problems:
-            raise SiteError(" ".join(problems) + " The details are in each such site's log.")
+        problems: dict[str, str] = {}
+        for name in sorted(replies):
+            result = self._open(requests[name], replies.pop(name))
+            if isinstance(result, str):
+                problems[name] = result
+            else:
+                opened[name] = result
+        quorum = self._attendance.quorum
+        if problems and (quorum is None or len(opened) < quorum):
+            named = " ".join(f"Site {name!r} {problem}." for name, problem in problems.items())
+            short = f" That leaves {len(opened)}, and the quorum is {quorum}." if quorum else ""
+            raise SiteError(f"{named}{short} The details are in each such site's log.")
+        for name, problem in problems.items():
+            self.absences.setdefault(name, []).append(problem)
         return opened
+
+    def _open(self, request: Request[R], reply: Envelope | Undelivered) -> R | str:
+        """The reply, or what the site did in its place."""
+        if isinstance(reply, Undelivered):
+            return reply.reason
+        self._received += len(reply.payload)
+        try:
+            if reply.holds == Failure.__name__:
+                return f"failed with {reply.open(Failure)}"
+            record = reply.open(request.answered_by)
+            check_reply(request, record, self._dimensions)
+        except (ValueError, KeyError, SafetensorError) as error:
+            return f"sent a reply that was rejected: {str(error).splitlines()[0]}"
+        return cast(R, record)

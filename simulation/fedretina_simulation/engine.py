@@ -19,7 +19,6 @@ from fedretina.errors import InputError, RunError
 from fedretina.processes import end_session
 from fedretina_client.app import make_client_app
 from fedretina_server.app import make_server_app
-from fedretina_server.coordinator import coordinate
 from fedretina_server.transport import Transport
 from fedretina_simulation.events import Event
 from fedretina_simulation.jobs import read_job, simulated_site
@@ -41,7 +40,7 @@ def main(scratch: Path, nodes: int, workers: int, event_pipe: int) -> None:
         while True:
             job = read_job(scratch, jobs.get())
             try:
-                coordinate(job.settings, transport, job.run_id, job.folder, progress)
+                job.coordinate(transport, progress)
                 tell(Event(kind="done"))
             except (InputError, RunError) as error:
                 tell(Event.of_error(error))

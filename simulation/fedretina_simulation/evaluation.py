@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedretina.data.dataset import read_test_images
 from fedretina.data.manifest import Manifest, labels_of, patients_of
 from fedretina.errors import DataError
-from fedretina.inference import logits_of, probabilities_of
+from fedretina.features.scoring import logits_of, probabilities_of
 from fedretina.metrics.figures import figures
 from fedretina.metrics.summary import summarize
 from fedretina.models.stored import ModelCard, open_model
@@ -18,9 +17,8 @@ from fedretina.runs.documents import write_metrics
 from fedretina.runs.folder import staged
 from fedretina.runs.tables import write_test_predictions
 from fedretina.settings.reading import Reading
-from fedretina.settings.recipe import Labelling
 from fedretina.settings.scoring import Scoring
-from fedretina_client.unseen import fitted_images, without_fitted
+from fedretina_client.unseen import unseen_images
 from fedretina_server.federation import total
 from fedretina_simulation.sites import site_names
 
@@ -78,11 +76,9 @@ def unseen_sites(
     run: Path, card: ModelCard, data: Sequence[Path], reading: Reading
 ) -> tuple[dict[str, Manifest], int]:
     """Each folder's test images that the model was not fitted on, and how many others there are."""
-    labelling = Labelling(task=card.task, classes=card.classes)
-    fitted = fitted_images(card.run_id, run)
     sites, left_out = {}, 0
     for name, folder in zip(site_names(data), data, strict=True):
-        sites[name], count = without_fitted(read_test_images(folder, reading, labelling), fitted)
+        sites[name], count = unseen_images(folder, reading, card, run)
         left_out += count
     if not any(manifest.entries for manifest in sites.values()):
         raise DataError(f"The model was fitted on all {left_out} images. Give it other images.")

@@ -1,62 +1,86 @@
-"""A run on one machine, laid out in a scratch folder where any process can pick it up."""
+"""A run on one machine, laid out on disk where any process can pick it up."""
 
-import uuid
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Self
+from urllib.parse import quote
 
 from fedretina.data.manifest import Manifest
+from fedretina.progress import Progress
 from fedretina.records import Record, pack, unpack
+from fedretina.runs.folder import Workspace
 from fedretina.settings.run import Settings
+from fedretina.settings.scoring import Auditing
 from fedretina.storage import cache_root, write_atomically
 from fedretina_client.config import SiteConfig
+from fedretina_server.audit import audit
+from fedretina_server.coordinator import coordinate
+from fedretina_server.transport import Transport
+
+
+class RobustnessTest(Record):
+    run: Path
+    settings: Auditing
 
 
 class Job(Record):
     run_id: str
-    settings: Settings
+    work: Settings | RobustnessTest
     sites: tuple[str, ...]
-    scratch: Path
-    folder: Path
+    workspace: Workspace
 
     @classmethod
     def lay_out(
-        cls, settings: Settings, sites: Mapping[str, Manifest], scratch: Path, folder: Path
+        cls,
+        work: Settings | RobustnessTest,
+        sites: Mapping[str, Manifest],
+        workspace: Workspace,
     ) -> Self:
-        run_id = uuid.uuid4().hex
-        job = cls(
-            run_id=run_id, settings=settings, sites=tuple(sites), scratch=scratch, folder=folder
-        )
+        job = cls(run_id=workspace.run_id, work=work, sites=tuple(sites), workspace=workspace)
         for number, manifest in enumerate(sites.values()):
-            write_atomically(job.workspace / str(number) / "manifest", pack(manifest))
-        write_atomically(job.workspace / "job.json", job.model_dump_json().encode())
+            write_atomically(job._state(number) / "manifest", pack(manifest))
         return job
 
-    @property
-    def workspace(self) -> Path:
-        return self.scratch / self.run_id
+    def publish(self, scratch: Path) -> None:
+        write_atomically(scratch / f"{self.run_id}.json", self.model_dump_json().encode())
 
     @property
     def logs(self) -> Path:
-        """Outside the scratch folder, which is gone by the time anyone reads about a failure."""
+        """Outside the workspace, which may be gone by the time anyone reads about a failure."""
         return cache_root() / "logs" / self.run_id
 
+    def coordinate(self, transport: Transport, progress: Progress) -> None:
+        if isinstance(self.work, Settings):
+            coordinate(self.work, transport, self.workspace, progress)
+        else:
+            audit(self.work.run, self.work.settings, transport, self.workspace, progress)
+
     def site(self, number: int) -> SiteConfig:
-        state = self.workspace / str(number)
+        work, state = self.work, self._state(number)
+
+        def manifest(_: object) -> Manifest:
+            return unpack(Manifest, (state / "manifest").read_bytes())
+
         return SiteConfig(
             name=self.sites[number],
-            manifest=lambda _: unpack(Manifest, (state / "manifest").read_bytes()),
+            manifest=manifest,
+            unseen=manifest,
             state=state,
-            log=self.logs / f"{self.sites[number]}.log",
-            weights=self.settings.weights,
-            device=self.settings.device,
+            log=self.logs / f"{quote(self.sites[number], ' ', errors='replace')[:200]}.log",
+            role="training" if isinstance(work, Settings) else "robustness",
+            weights=work.weights if isinstance(work, Settings) else None,
+            device=work.device if isinstance(work, Settings) else work.settings.device,
         )
+
+    def _state(self, number: int) -> Path:
+        # With the checkpoint, so that a resumed run finds each site's memory.
+        return self.workspace.checkpoint / "sites" / str(number)
 
 
 @lru_cache(maxsize=4)
 def read_job(scratch: Path, run_id: str) -> Job:
-    return Job.model_validate_json((scratch / run_id / "job.json").read_bytes())
+    return Job.model_validate_json((scratch / f"{run_id}.json").read_bytes())
 
 
 def simulated_site(scratch: Path, node_config: Mapping[str, object], run_id: str) -> SiteConfig:

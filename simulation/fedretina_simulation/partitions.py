@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedretina.data.manifest import Entry, Manifest, in_order, labels_of
-from fedretina.errors import InputError
+from fedretina.errors import InputError, examples
 from fedretina.records import Array
 from fedretina.seeding import generator, stable_hash
 
@@ -28,6 +28,21 @@ def partition(manifest: Manifest, scheme: str, clients: int, seed: int) -> dict[
         f"site-{number:0{digits}}": manifest.replace(entries=in_order(entries))
         for number, entries in enumerate(held, start=1)
     }
+
+
+def by_site_column(manifest: Manifest) -> dict[str, Manifest]:
+    """Each image goes to the site that the label table names."""
+    held: dict[str, list[Entry]] = {}
+    spellings: dict[str, str] = {}
+    if unplaced := [e.picture.path for e in manifest.entries if not e.column("site")]:
+        raise InputError(
+            f"--partition site needs a label table with a column called site, and {len(unplaced)} "
+            f"images have none ({examples(unplaced)}). Fill it in, or choose another partition."
+        )
+    for entry in manifest.entries:
+        name = " ".join(str(entry.column("site")).split())
+        held.setdefault(spellings.setdefault(name.casefold(), name), []).append(entry)
+    return {name: manifest.replace(entries=tuple(held[name])) for name in sorted(held)}
 
 
 def assign(labels: Array, scheme: str, clients: int, rng: np.random.Generator) -> Array:

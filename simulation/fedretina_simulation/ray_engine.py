@@ -21,11 +21,11 @@ from fedretina.storage import CACHE_VARIABLE, cache_root
 from fedretina_simulation.events import Event
 from fedretina_simulation.jobs import Job
 
-Runner = Callable[[Job, Progress], None]
-
 
 @contextmanager
-def ray_engine(scratch: Path, nodes: int, workers: int | None) -> Iterator[Runner]:
+def ray_engine(
+    scratch: Path, nodes: int, workers: int | None
+) -> Iterator[Callable[[Job, Progress], None]]:
     """Starts Ray in the background, and gives a function that runs one job on it."""
     reading_end, writing_end = os.pipe()
     log = scratch / "engine.log"

@@ -1,6 +1,6 @@
 """The sites of a run on one machine, and their images."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fedretina.data.dataset import read_manifest
@@ -8,7 +8,7 @@ from fedretina.data.manifest import Manifest, in_order
 from fedretina.errors import InputError
 from fedretina.runs.warnings import about_sites
 from fedretina.settings.run import Settings
-from fedretina_simulation.partitions import partition
+from fedretina_simulation.partitions import by_site_column, partition
 
 
 def site_names(folders: Sequence[Path]) -> list[str]:
@@ -39,11 +39,14 @@ def federated_sites(settings: Settings) -> dict[str, Manifest]:
     if len(sites) > 1:
         return sites
     (whole,) = sites.values()
+    if settings.partition == "site":
+        return by_site_column(whole)
     return partition(whole, settings.partition, settings.clients, settings.seed)
 
 
-def pooled(sites: dict[str, Manifest]) -> Manifest:
+def pooled(sites: Mapping[str, Manifest]) -> Manifest:
     return Manifest(
         entries=in_order(entry for manifest in sites.values() for entry in manifest.entries),
         notes=tuple(about_sites({name: manifest.notes for name, manifest in sites.items()})),
+        details=tuple(dict.fromkeys(line for each in sites.values() for line in each.details)),
     )

@@ -66,5 +66,5 @@ def test_a_class_that_is_never_predicted_is_named(oct_sites, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_divergence_is_an_error_not_a_model(oct_sites, tmp_path):
-    with pytest.raises(RunError, match="Lower --lr"):
+    with pytest.raises(RunError, match="lower --lr"):
         federate(tmp_path, oct_sites, strategy="fedprox", lr=1e200)

@@ -11,7 +11,7 @@ import pytest
 from fedretina.errors import RunError
 from fedretina.settings.layers import compose
 from fedretina_simulation.local_runs import simulate
-from fedretina_simulation.ray_engine import ray_engine
+from fedretina_simulation.runners import on_ray
 from flower import wait_until
 from local import federate, weights
 
@@ -28,15 +28,17 @@ def test_one_and_two_workers_give_the_same_bits(oct_sites, tmp_path):
 
 
 def test_a_sites_exception_ends_the_run_with_its_name_and_a_code(oct_sites, tmp_path, shared_cache):
-    def with_one_site_broken(job, progress):
-        (job.workspace / "1" / "manifest").write_text("damaged")
-        with ray_engine(job.scratch, 3, 1) as runner:
-            runner(job, progress)
+    def with_one_site_broken(settings, sites, workspace, progress):
+        (workspace.checkpoint / "sites/1").mkdir(parents=True)
+        (workspace.checkpoint / "sites/1" / workspace.run_id).write_text("in a folder's way")
+        with on_ray(3, settings) as runner:
+            runner(settings, sites, workspace, progress)
 
     with pytest.raises(RunError, match="Site 'north' failed with error internal-error") as raised:
         federate(tmp_path, oct_sites, runner=with_one_site_broken)
-    (log,) = shared_cache.glob("logs/*/north.log")
-    assert str(log.parent) in str(raised.value)
+    (log,) = [
+        p for p in shared_cache.glob("logs/*/north.log") if str(p.parent) in str(raised.value)
+    ]
     assert "Traceback" in log.read_text()
 
 

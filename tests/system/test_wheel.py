@@ -49,4 +49,4 @@ def test_the_wheel_serves_a_grpc_run(installed, oct_sites, resnet18, tmp_path):
     with flower_federation(tmp_path, [f"site='east' data='{oct_sites[0]}'"], installed) as run:
         log = run(tmp_path / "app", f"out='{tmp_path}/run' preset='oct-paper' clients=1 rounds=1")
     assert (tmp_path / "run").is_dir(), log
-    assert metrics(tmp_path / "run")["exchanges"] == 4
+    assert metrics(tmp_path / "run")["exchanges"] == 5

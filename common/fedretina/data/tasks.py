@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
-Preprocess = Literal["resize"]
+from fedretina.imaging.canvas import Modality
+from fedretina.imaging.pipeline import Pooling, Preprocess
 
 
 @dataclass(frozen=True)
 class Task:
     classes: tuple[str, ...]
+    modality: Modality
     preprocess: Preprocess
+    pooling: Pooling = "mean"
     # Other names that data sets use for a class.
     synonyms: Mapping[str, str] = field(default_factory=dict)
 
@@ -26,10 +28,16 @@ _ICDR_GRADES = (
 _FIRST_REFERABLE_GRADE = 2
 
 TASKS = {
-    "oct": Task(classes=("CNV", "DME", "DRUSEN", "NORMAL"), preprocess="resize"),
+    "oct": Task(
+        classes=("CNV", "DME", "DRUSEN", "NORMAL"),
+        modality="oct",
+        preprocess="retina",
+        pooling="centre",
+    ),
     "dr": Task(
         classes=("non-referable", "referable"),
-        preprocess="resize",
+        modality="fundus",
+        preprocess="graham",
         synonyms={
             name: "referable" if grade >= _FIRST_REFERABLE_GRADE else "non-referable"
             for grade, names in enumerate(_ICDR_GRADES)

@@ -9,9 +9,9 @@ from pydantic import AfterValidator
 from fedretina.enrolment.fields import Host, Port, Role, SiteName, address
 from fedretina.enrolment.keys import authority_fingerprint, key_fingerprint, site_public_key
 from fedretina.errors import InputError
+from fedretina.imaging.pipeline import Precision
 from fedretina.settings.fields import Options, validated
 from fedretina.settings.files import read_toml, to_toml
-from fedretina.settings.recipe import Precision
 from fedretina.storage import write_atomically
 
 KIT = "kit.toml"

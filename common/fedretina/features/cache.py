@@ -1,46 +1,85 @@
 """Each image's features, computed once. Reading them never imports torch."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from fedretina.data.manifest import Picture
 from fedretina.features.store import Rows, RowStore
+from fedretina.imaging.pipeline import CLEAN, Pipeline, View
 from fedretina.models.backbone import Backbone
 from fedretina.progress import Progress, silent
 from fedretina.storage import cache_root
 
-# Raise this with any change to decoding, preprocessing or pooling: old rows then go unused.
-VERSION = 1
+# Raise this with any change to decoding, shifts, preprocessing or pooling: old rows then go unused.
+VERSION = 2
+
+Sample = tuple[Picture, View]
+# What is kept of an image: its pooled features, the last block's input, or the network's input.
+Layer = Literal["features", "activations", "pixels"]
+
+
+def samples_of(pictures: Sequence[Picture], views: Sequence[View] = (CLEAN,)) -> list[Sample]:
+    return [(picture, view) for view in views for picture in pictures]
 
 
 @dataclass(frozen=True)
 class FeatureCache:
     backbone: Backbone
-    preprocess: str
-    precision: str
+    pipeline: Pipeline
 
-    def fill(self, pictures: Sequence[Picture], device: str, progress: Progress = silent) -> None:
-        """Runs the backbone on the pictures that it has not seen; lists any that are unreadable."""
-        store = self._store()
-        if missing := store.missing(_keys(pictures)):
+    def fill(
+        self,
+        samples: Sequence[Sample],
+        device: str,
+        progress: Progress = silent,
+        layers: Sequence[Layer] = ("features",),
+    ) -> None:
+        """Runs the backbone on the samples that it has not seen; lists any that are unreadable."""
+        if unseen := self.missing(samples, layers):
             from fedretina.features.extraction import extract
 
-            unseen = [pictures[position] for position in missing]
-            for done, rows in extract(self, unseen, device, progress):
-                store.append(_keys(done), rows)
+            for done, rows in extract(
+                self.backbone, self.pipeline, unseen, layers, device, progress
+            ):
+                for layer in layers:
+                    store, keys = self._store(layer), _keys(done)
+                    # With several layers, one of them may be there from an earlier run.
+                    new = store.missing(keys) if len(layers) > 1 else list(range(len(keys)))
+                    if new:
+                        store.append([keys[i] for i in new], rows[layer][new])
 
-    def rows(self, pictures: Sequence[Picture], features: str) -> Rows:
+    def missing(self, samples: Sequence[Sample], layers: Sequence[Layer]) -> list[Sample]:
+        keys = _keys(samples)
+        positions = {position for layer in layers for position in self._store(layer).missing(keys)}
+        return [samples[position] for position in sorted(positions)]
+
+    def rows(self, samples: Sequence[Sample], features: str) -> Rows:
         width = self.backbone.spec.architecture.widths[features]
-        if not pictures:
+        if not samples:
             return Rows(np.empty((0, width), np.float32), np.empty(0, np.intp))
-        return self._store().rows(_keys(pictures)).last_columns(width)
+        return self.layer(samples, "features").last_columns(width)
 
-    def _store(self) -> RowStore:
-        name = f"{self.backbone.spec.fingerprint}-{self.preprocess}-{self.precision}-{VERSION}"
-        return RowStore(cache_root() / "features" / name)
+    def layer(self, samples: Sequence[Sample], layer: Layer) -> Rows:
+        return self._store(layer).rows(_keys(samples))
+
+    def _store(self, layer: Layer) -> RowStore:
+        pipeline = self.pipeline
+        parts = [pipeline.modality, pipeline.preprocess, "{}x{}".format(*pipeline.size)]
+        if layer != "pixels":
+            parts = [self.backbone.spec.fingerprint, *parts, pipeline.precision]
+        if layer == "features":
+            parts.append(pipeline.pooling)
+        return RowStore(cache_root() / layer / "-".join([*parts, str(VERSION)]))
 
 
-def _keys(pictures: Sequence[Picture]) -> list[bytes]:
-    return [bytes.fromhex(picture.digest) for picture in pictures]
+def _keys(samples: Sequence[Sample]) -> list[bytes]:
+    return [
+        bytes.fromhex(picture.digest)
+        if view == CLEAN
+        else hashlib.sha256(f"{picture.digest} {view.shift} {view.severity}".encode()).digest()
+        for picture, view in samples
+    ]

@@ -1,64 +1,115 @@
 """Runs image files through a backbone, on every core at once."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from fedretina.data.files import unreadable
 from fedretina.data.manifest import Picture
-from fedretina.imaging.decode import UnreadableImageError, read_pixels
-from fedretina.imaging.preprocess import SIDE, preprocess
+from fedretina.features.cache import Layer, Sample
+from fedretina.imaging.decode import UnreadableImageError
+from fedretina.imaging.pipeline import Pipeline, View
+from fedretina.imaging.preprocess import network_inputs
 from fedretina.machine import usable_cores
+from fedretina.models.backbone import Backbone
 from fedretina.models.network import Network
 from fedretina.progress import Progress
 from fedretina.records import Array
 
-if TYPE_CHECKING:
-    from fedretina.features.cache import FeatureCache
+T = TypeVar("T")
+U = TypeVar("U")
+Layers = dict[Layer, Array]
 
 _BATCH = {"cpu": 8, "cuda": 64}
 _ROWS_PER_WRITE = 128
+_STAGE = "Reading images"
 
 
 def extract(
-    cache: "FeatureCache", pictures: Sequence[Picture], device: str, progress: Progress
-) -> Iterator[tuple[list[Picture], Array]]:
-    """Yields pictures with their rows as they are done, then names all that were unreadable."""
-    progress("Reading images", 0, len(pictures))
-    network = Network.load(cache.backbone, device)
+    backbone: Backbone,
+    pipeline: Pipeline,
+    samples: Sequence[Sample],
+    layers: Sequence[Layer],
+    device: str,
+    progress: Progress,
+) -> Iterator[tuple[list[Sample], Layers]]:
+    """Yields samples with their rows as they are done, then names all that were unreadable."""
+    views: dict[Picture, list[View]] = {}
+    for picture, view in samples:
+        views.setdefault(picture, []).append(view)
+    pictures = list(views)
+    progress(_STAGE, 0, len(pictures))
+    network = Network.load(backbone, device, pipeline.pooling)
     size = _BATCH[network.device.type]
     failures: dict[str, str] = {}
 
-    def run(batch: Sequence[Picture]) -> tuple[list[Picture], Array]:
-        # A full batch on one thread, always: the last bits of a row depend on both.
-        inputs = np.zeros((size, SIDE, SIDE, 3), np.uint8)
-        read: list[Picture] = []
-        for picture in batch:
+    def run(group: Sequence[Picture]) -> tuple[list[Sample], list[Layers]]:
+        read: list[Sample] = []
+        inputs: list[Array] = []
+        for picture in group:
             try:
-                inputs[len(read)] = preprocess(read_pixels(picture), cache.preprocess)
-                read.append(picture)
+                inputs += network_inputs(picture, pipeline, views[picture])
+                read += [(picture, view) for view in views[picture]]
             except UnreadableImageError as error:
                 failures[picture.path] = str(error)
-        with torch.inference_mode(), network.computing_in(cache.precision):
-            return read, network.features(torch.from_numpy(inputs))[: len(read)].cpu().numpy()
+        batches = _in_groups(inputs, size)
+        return read, [_forward(network, pipeline, batch, size, layers) for batch in batches]
 
-    batches = [pictures[start : start + size] for start in range(0, len(pictures), size)]
-    done: list[Picture] = []
-    rows: list[Array] = []
+    groups = _in_groups(pictures, size)
+    done: list[Sample] = []
+    parts: list[Layers] = []
     with _single_threaded_workers() as pool:
-        for number, (read, values) in enumerate(pool.map(run, batches), start=1):
+        for number, (read, batches) in enumerate(_in_order(pool, run, groups), start=1):
             done += read
-            rows.append(values)
-            progress("Reading images", min(number * size, len(pictures)), len(pictures))
-            if len(done) >= _ROWS_PER_WRITE or (done and number == len(batches)):
-                yield done, np.concatenate(rows)
-                done, rows = [], []
+            parts += batches
+            progress(_STAGE, min(number * size, len(pictures)), len(pictures))
+            if len(done) >= _ROWS_PER_WRITE or (done and number == len(groups)):
+                yield done, {layer: np.concatenate([p[layer] for p in parts]) for layer in layers}
+                done, parts = [], []
     if failures:
         raise unreadable(failures)
+
+
+def _forward(
+    network: Network,
+    pipeline: Pipeline,
+    inputs: Sequence[Array],
+    size: int,
+    layers: Sequence[Layer],
+) -> Layers:
+    # A full batch on one thread, always: the last bits of a row depend on both.
+    pixels = np.zeros((size, *pipeline.size, 3), np.uint8)
+    np.stack(inputs, out=pixels[: len(inputs)])
+    with torch.inference_mode(), network.computing_in(pipeline.precision):
+        earlier, activations = network.up_to_last_block(torch.from_numpy(pixels))
+        features = torch.cat([*earlier, network.last_block(activations)], dim=1)
+    rows: Layers = {"features": features.cpu().numpy(), "pixels": pixels}
+    if "activations" in layers:
+        # NumPy has no bfloat16, so its bits are kept as 16-bit integers.
+        halved = pipeline.precision == "bfloat16"
+        kept = activations.bfloat16().view(torch.int16) if halved else activations
+        rows["activations"] = kept.cpu().numpy()
+    return {layer: rows[layer][: len(inputs)] for layer in layers}
+
+
+def _in_groups(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _in_order(pool: ThreadPoolExecutor, work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """`pool.map`, but only a little ahead of the reader, so that a slow disk fills no memory."""
+    ahead: deque[Future[U]] = deque()
+    for item in items:
+        ahead.append(pool.submit(work, item))
+        if len(ahead) > 4 * usable_cores():
+            yield ahead.popleft().result()
+    while ahead:
+        yield ahead.popleft().result()
 
 
 @contextmanager

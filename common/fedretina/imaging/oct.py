@@ -16,7 +16,8 @@ _PROFILE_SIZE = (64, 128)
 
 def white_wedges(grey: Array) -> Array:
     """Where the export filled the border with white after aligning the scan."""
-    count, regions = cv2.connectedComponents((grey >= _WHITE).astype(np.uint8), connectivity=4)
+    count, labelled = cv2.connectedComponents((grey >= _WHITE).astype(np.uint8), connectivity=4)
+    regions: Array = labelled
     at_border = np.zeros(count, np.uint8)
     at_border[np.concatenate([regions[0], regions[-1], regions[:, 0], regions[:, -1]])] = 1
     at_border[0] = 0
@@ -41,7 +42,7 @@ def flatten_retina(pixels: Array, height: int, width: int) -> Array:
 
 def _retina_curve(grey: Array) -> Array:
     """A parabola through each column's centre of brightness: too stiff to iron out a lesion."""
-    small = cv2.resize(grey, _PROFILE_SIZE, interpolation=cv2.INTER_AREA).astype(np.float32)
+    small: Array = cv2.resize(grey, _PROFILE_SIZE, interpolation=cv2.INTER_AREA).astype(np.float32)
     small = cv2.GaussianBlur(small, (0, 0), 1.5)
     brightness = np.clip(small - np.median(small), 0, None).astype(np.float64) ** 3 + 1e-6
     mass = brightness.sum(axis=0)
@@ -57,4 +58,4 @@ def _retina_curve(grey: Array) -> Array:
 
 
 def _across(columns: int) -> Array:
-    return (np.arange(columns) + 0.5) / columns * 2 - 1
+    return np.linspace(-1 + 1 / columns, 1 - 1 / columns, columns)

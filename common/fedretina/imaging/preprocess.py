@@ -1,23 +1,60 @@
-"""From decoded pixels to the square RGB picture that a backbone takes."""
+"""From an image file to the RGB picture that a backbone takes, clean or shifted."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from PIL import Image
 
+from fedretina.data.manifest import Picture
+from fedretina.imaging.canvas import Canvas, Modality
+from fedretina.imaging.decode import read_pixels
+from fedretina.imaging.fundus import frame_fundus
+from fedretina.imaging.graham import graham, graham_original
+from fedretina.imaging.oct import as_grey, flatten_retina, white_wedges
+from fedretina.imaging.pipeline import CLEAN, Pipeline, Preprocess, View
+from fedretina.imaging.shifts.registry import shifted
 from fedretina.records import Array
+from fedretina.seeding import generator
 
-SIDE = 224
 
-
-def resize(pixels: Array, side: int) -> Array:
+def resize(pixels: Array, height: int, width: int) -> Array:
     """The OCT paper's transform: the whole image, whatever its aspect ratio."""
-    return np.asarray(Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR))
+    return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR))
 
 
-_METHODS: Mapping[str, Callable[[Array, int], Array]] = {"resize": resize}
+_METHODS: Mapping[Preprocess, Callable[[Array, int, int], Array]] = {
+    "resize": resize,
+    "retina": flatten_retina,
+    "graham": lambda pixels, side, _: graham(pixels, side),
+    "graham-original": lambda pixels, side, _: graham_original(pixels, side),
+}
 
 
-def preprocess(pixels: Array, method: str) -> Array:
-    square = _METHODS[method](pixels, SIDE)
-    return square if square.ndim == 3 else np.repeat(square[..., None], 3, axis=2)
+def network_inputs(picture: Picture, pipeline: Pipeline, views: Sequence[View]) -> list[Array]:
+    """The picture's input for each view, from one decoding."""
+    images = viewed(picture, pipeline.modality, max(pipeline.size), views)
+    return [preprocess(pixels, pipeline) for pixels in images]
+
+
+def preprocess(pixels: Array, pipeline: Pipeline) -> Array:
+    result = _METHODS[pipeline.preprocess](pixels, *pipeline.size)
+    return result if result.ndim == 3 else np.repeat(result[..., None], 3, axis=2)
+
+
+def viewed(picture: Picture, modality: Modality, side: int, views: Sequence[View]) -> list[Array]:
+    """The pixels of each view before preprocessing; a fundus is framed at side × side.
+
+    A shift's draws depend on the image's content alone, never on order, site or worker.
+    """
+    if modality == "fundus":
+        canvas = frame_fundus(read_pixels(picture, at_least=side), side)
+    else:
+        pixels = read_pixels(picture)
+        if all(view == CLEAN for view in views):
+            # For a scan the identity shift changes no pixel, so it needs no mask.
+            return [pixels] * len(views)
+        canvas = Canvas(pixels, (~white_wedges(as_grey(pixels))).astype(np.float32), modality)
+    return [
+        shifted(canvas, view.shift, view.severity, generator("shift", view.shift, picture.digest))
+        for view in views
+    ]

@@ -12,12 +12,15 @@ from fedretina.records import Array
 class Examples:
     rows: Rows
     labels: Array
+    # What a network reads, where more than the head is trained.
+    inputs: Rows | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def select(self, positions: Array) -> "Examples":
-        return Examples(self.rows.select(positions), self.labels[positions])
+        inputs = None if self.inputs is None else self.inputs.select(positions)
+        return Examples(self.rows.select(positions), self.labels[positions], inputs)
 
 
 def class_weights(counts: Array, *, balance: bool) -> Array:

@@ -3,7 +3,6 @@
 from typing import Self
 
 import numpy as np
-from scipy.special import log_softmax
 
 from fedretina.features.store import Rows
 from fedretina.records import Array, Record, Tensors
@@ -30,18 +29,14 @@ class Head(Record):
             logits[part] = features @ self.weight.T + self.bias
         return logits
 
-    def loss_and_gradient(
-        self, features: Array, labels: Array, weights: Array
-    ) -> tuple[float, Self]:
-        """The weighted sum of cross-entropies, and its gradient in the shape of a head."""
-        loss, errors = cross_entropy(features @ self.weight.T + self.bias, labels, weights)
-        return float(loss), type(self)(weight=errors.T @ features, bias=errors.sum(axis=0))
-
 
 def cross_entropy(logits: Array, labels: Array, weights: Array) -> tuple[Array, Array]:
     """The weighted sum of losses and its gradient, for logits of shape (…, images, classes)."""
-    log_probabilities = log_softmax(logits, axis=-1)
+    # Written out, because SciPy's checks cost more than a minibatch's arithmetic.
+    lowered = logits - logits.max(axis=-1, keepdims=True)
+    errors = np.exp(lowered)
+    totals = errors.sum(axis=-1)
+    errors /= totals[..., None]
     images = np.arange(len(labels))
-    errors = np.exp(log_probabilities)
     errors[..., images, labels] -= 1
-    return -log_probabilities[..., images, labels] @ weights, errors * weights[:, None]
+    return (np.log(totals) - lowered[..., images, labels]) @ weights, errors * weights[:, None]

@@ -16,14 +16,19 @@ from fedretina.storage import write_atomically
 FORMAT = 1
 PREFIX = "backbone."
 METADATA_KEY = "fedretina"
+Colour = tuple[float, float, float]
 
 
 class Architecture(Record):
     name: str
-    mean: tuple[float, float, float]
-    std: tuple[float, float, float]
+    mean: Colour
+    std: Colour
     # The length of each feature set. Each is the tail end of the row that the cache holds.
     widths: dict[str, int]
+    # Whether it takes squares of one size only.
+    fixed_size: bool
+    # The names of the weights from the last block on; none if the model cannot be cut there.
+    last_block: tuple[str, ...]
 
 
 class BackboneSpec(Record):

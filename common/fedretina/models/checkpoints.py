@@ -75,5 +75,5 @@ def adopt(model: str, state: State, source: Path) -> tuple[Architecture, Tensors
             f"not fit ({examples(misfits)}). Name the file's architecture with --model."
         )
     tensors = {key: state[key].float().contiguous().numpy() for key in wanted}
-    widths = Network(body, config.mean, config.std).widths()
-    return Architecture(name=name, mean=config.mean, std=config.std, widths=widths), tensors
+    network = Network(body, config.mean, config.std)
+    return network.architecture(name, config.mean, config.std), tensors

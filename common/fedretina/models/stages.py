@@ -1,21 +1,29 @@
 """Lays a timm model out as a chain of blocks, so that it can be tapped and cut between them."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from timm.models import ConvNeXt, MlpMixer, ResNet, SwinTransformer
 from torch import Tensor, nn
 
+Step = Callable[[Tensor], Tensor]
+
+
+def _same(values: Tensor) -> Tensor:
+    return values
+
 
 @dataclass(frozen=True)
 class Chain:
-    """`blocks` in order, then `finish`, give the model's own pooled features."""
+    """`blocks`, `before_pooling`, a mean over the map, and `after_pooling` give the features."""
 
     blocks: Sequence[nn.Module]
-    finish: nn.Module
-    # The axes of a block's output that run over positions in the image.
-    positions: tuple[int, ...]
+    # Views a block's output as images × channels × rows × columns.
+    as_map: Step = _same
+    before_pooling: Step = _same
+    after_pooling: Step = _same
 
 
 class _Trunk(nn.Module):
@@ -24,33 +32,30 @@ class _Trunk(nn.Module):
         self.forward = model.forward_features
 
 
-class _Pool(nn.Module):
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self._head = model.forward_head
+def chain_of(model: Any) -> Chain:
+    """A model of any other family is one block, and does its own pooling."""
 
-    def forward(self, activations: Tensor) -> Tensor:
-        pooled: Tensor = self._head(activations, pre_logits=True)
+    def head(values: Tensor) -> Tensor:
+        pooled: Tensor = model.forward_head(values, pre_logits=True)
         return pooled
 
-
-def chain_of(model: Any) -> Chain:
-    """A model of any other family is one block, and has final features only."""
-    pool = _Pool(model)
     if isinstance(model, ResNet):
         stem = [model.conv1, model.bn1, model.act1, model.maxpool]
-        layers = [model.get_submodule(f"layer{number}") for number in range(1, 5)]
-        return Chain(_link(stem, [([], layer) for layer in layers]), pool, (2, 3))
+        return Chain(_link(stem, [([], model.get_submodule(f"layer{n}")) for n in range(1, 5)]))
     if isinstance(model, ConvNeXt):
         blocks = _link([model.stem], [([s.downsample], s.blocks) for s in model.stages])
-        return Chain(blocks, nn.Sequential(model.norm_pre, pool), (2, 3))
+        return Chain(blocks, _same, model.norm_pre, lambda pooled: head(pooled[..., None, None]))
     if isinstance(model, SwinTransformer):
         blocks = _link([model.patch_embed], [([s.downsample], s.blocks) for s in model.layers])
-        return Chain(blocks, nn.Sequential(model.norm, pool), (1, 2))
+        return Chain(blocks, lambda values: values.permute(0, 3, 1, 2), model.norm)
     if isinstance(model, MlpMixer):
-        blocks = _link([model.stem], [([], model.blocks)])
-        return Chain(blocks, nn.Sequential(model.norm, pool), (1,))
-    return Chain([_Trunk(model)], pool, ())
+        return Chain(_link([model.stem], [([], model.blocks)]), _tokens_as_map, model.norm)
+    return Chain([_Trunk(model)], lambda pooled: pooled[..., None, None], head)
+
+
+def _tokens_as_map(tokens: Tensor) -> Tensor:
+    side = math.isqrt(tokens.shape[1])
+    return tokens.transpose(1, 2).reshape(-1, tokens.shape[2], side, side)
 
 
 def _link(stem: list[Any], stages: Iterable[tuple[list[Any], Any]]) -> list[nn.Module]:

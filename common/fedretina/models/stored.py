@@ -8,12 +8,13 @@ import safetensors.numpy
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 
-from fedretina.data.tasks import Preprocess
 from fedretina.errors import InputError
+from fedretina.imaging.pipeline import Pipeline
 from fedretina.learning.head import Head
 from fedretina.models.backbone import METADATA_KEY, PREFIX, Backbone, BackboneSpec
 from fedretina.records import Record, Tensors
-from fedretina.settings.recipe import FeatureSet, Precision
+from fedretina.settings.recipe import FeatureSet
+from fedretina.storage import write_atomically
 
 FORMAT = 1
 FILE_NAME = "model.safetensors"
@@ -24,8 +25,7 @@ class ModelCard(Record):
     run_id: str
     task: str
     classes: tuple[str, ...]
-    preprocess: Preprocess
-    precision: Precision
+    pipeline: Pipeline
     features: FeatureSet
     backbone: BackboneSpec
     # With two classes: the probability from which the second is predicted.
@@ -40,9 +40,10 @@ class StoredModel:
     head: Head
 
 
-def model_bytes(card: ModelCard, backbone: Tensors, head: Head) -> bytes:
+def write_model(folder: Path, card: ModelCard, backbone: Tensors, head: Head) -> None:
     tensors = {PREFIX + name: values for name, values in backbone.items()} | head.tensors()
-    return safetensors.numpy.save(tensors, {METADATA_KEY: card.model_dump_json()})
+    content = safetensors.numpy.save(tensors, {METADATA_KEY: card.model_dump_json()})
+    write_atomically(folder / FILE_NAME, content)
 
 
 def open_model(run: Path) -> StoredModel:

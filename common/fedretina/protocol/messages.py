@@ -5,10 +5,16 @@ No request names a path, and no reply names a file or a patient.
 
 from typing import ClassVar, Generic, TypeVar
 
-from fedretina.learning.scaling import FeatureSums, Scaling
-from fedretina.learning.sgd import LocalPlan, LocalResult
+from fedretina.imaging.pipeline import View
+from fedretina.learning.head import Head
+from fedretina.learning.local import LocalPlan, LocalResult
+from fedretina.learning.moments import Moments
+from fedretina.learning.probing import Probed
+from fedretina.learning.scaling import Scaling
+from fedretina.learning.temperature import LossGrid
 from fedretina.metrics.summary import Summary, Tally
-from fedretina.records import Array, Record, Tensors
+from fedretina.models.stored import ModelCard
+from fedretina.records import Array, Record, Sums, Tensors
 from fedretina.settings.recipe import Recipe
 
 Reply = TypeVar("Reply", bound=Record, covariant=True)
@@ -24,9 +30,12 @@ class Census(Record):
     """A site's images by class, and the backbone that it holds."""
 
     fingerprint: str
+    # A hash of the manifest and the run's id: it shows a change, and nothing else.
+    manifest: str
     train: Array
     val: Array
     test: Array
+    second_moments: bool
     synthetic: bool
     notes: tuple[str, ...]
 
@@ -40,15 +49,22 @@ class Prepare(Request[Census]):
     fingerprint: str
 
 
-class Moments(Record):
-    features: FeatureSums
-
-
 class Describe(Request[Moments]):
-    """Sum the training features."""
+    """Sum the training features and, given class weights, their second moments."""
 
     category = "query"
     answered_by = Moments
+    class_weights: Array | None = None
+
+
+class Probe(Request[Probed]):
+    """Sum each head's validation losses and, if asked, its training loss and gradient."""
+
+    category = "train"
+    answered_by = Probed
+    heads: tuple[Head, ...]
+    class_weights: Array
+    slopes: bool
 
 
 class Stepped(Record):
@@ -65,17 +81,59 @@ class Step(Request[Stepped]):
     parameters: Tensors
     scaling: Scaling
     plan: LocalPlan | None = None
+    # The last round whose reply from this site was used: the site trains on from its memory of it.
+    remembered: int = 0
+
+
+class Validated(Sums):
+    tally: Tally
+    grid: LossGrid
+
+
+class Validate(Request[Validated]):
+    """Score the chosen model on validation patients, for its temperature and its threshold."""
+
+    category = "evaluate"
+    answered_by = Validated
+    parameters: Tensors
+    class_weights: Array
 
 
 class Tested(Record):
     shared: Summary
+    # The same patients, scored by a head made from this site's images alone.
+    alone: Summary | None
 
 
 class Finish(Request[Tested]):
-    """Score the chosen model on test patients, once."""
+    """Take the final model, and score it on test patients, once."""
 
     category = "evaluate"
     answered_by = Tested
+    card: ModelCard
     parameters: Tensors
-    scaling: Scaling
-    threshold: float | None
+    alone: bool
+
+
+class Audited(Record):
+    # One summary for each view that was asked for.
+    views: tuple[Summary, ...]
+    groups: dict[str, tuple[Summary, ...]]
+    synthetic: bool
+    notes: tuple[str, ...]
+
+
+class Audit(Request[Audited]):
+    """Score a model on the site's test images in each view. The first view is the clean one."""
+
+    category = "evaluate"
+    answered_by = Audited
+    card: ModelCard
+    backbone: Tensors
+    head: Head
+    views: tuple[View, ...]
+    seed: int
+    group_by: str | None
+    # The views that each group is scored in, by position.
+    group_views: tuple[int, ...]
+    min_group: int

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fedretina.metrics.figures import Json
+from fedretina.storage import write_atomically
 
 FORMAT = 1
 METRICS = "metrics.json"
@@ -14,7 +15,7 @@ CONFIG = "config.toml"
 
 def write_metrics(folder: Path, metrics: Json) -> None:
     text = json.dumps({"format": FORMAT, **metrics}, indent=2, allow_nan=False, ensure_ascii=False)
-    (folder / METRICS).write_text(text + "\n", encoding="utf-8")
+    write_atomically(folder / METRICS, f"{text}\n".encode(errors="backslashreplace"))
 
 
 def read_metrics(folder: Path) -> Json:

@@ -20,6 +20,14 @@ def about_sites(notes: Mapping[str, Sequence[str]]) -> list[str]:
     ]
 
 
+def about_absences(absences: Mapping[str, Sequence[str]], exchanges: int) -> list[str]:
+    return [
+        f"Site {site!r} missed {len(reasons)} of {exchanges} exchanges, and the run went on by "
+        f"quorum without it. At first it {reasons[0]}."
+        for site, reasons in absences.items()
+    ]
+
+
 def about_test(test: Tally, classes: Sequence[str]) -> list[str]:
     if not test.confusion.any():
         return ["There are no test images, so nothing shows how good the model is."]

@@ -17,7 +17,9 @@ class Options(Record):
 
 
 def _split_commas(value: object) -> object:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")] if value else []
+    return [value] if isinstance(value, int | float) else value
 
 
 def _not_boolean(value: object) -> object:

@@ -2,22 +2,59 @@
 
 from collections.abc import Mapping
 
+# What neither paper does.
+_PLAIN = {
+    "pooling": "mean",
+    "features": "final",
+    "standardize": False,
+    "balance": False,
+    "calibrate": False,
+}
+_OCT_PAPER = {
+    **_PLAIN,
+    "task": "oct",
+    "model": "resnet18",
+    "preprocess": "resize",
+    "strategy": "fedprox",
+    "clients": 10,
+    "fraction": 0.5,
+    "rounds": 100,
+    "local_epochs": 2,
+    "optimizer": "sgd",
+    "lr": 0.01,
+    "batch_size": 64,
+    "mu": 0.2,
+}
+
 PRESETS: Mapping[str, Mapping[str, object]] = {
     # The text of the OCT paper.
-    "oct-paper": {
-        "task": "oct",
-        "model": "resnet18",
-        "preprocess": "resize",
-        "features": "final",
-        "standardize": False,
-        "balance": False,
-        "strategy": "fedprox",
-        "clients": 10,
-        "fraction": 0.5,
+    "oct-paper": _OCT_PAPER,
+    # What its authors' code did.
+    "oct-authors": {
+        **_OCT_PAPER,
+        "model": "resnet18.tv_in1k",
+        "scope": "last-block",
+        "start": "random",
+        "batchnorm": "train",
+        "micro_batch": 64,
+        "weight_decay": 1e-4,
+    },
+    # The text of the fundus paper.
+    "fundus-paper": {
+        **_PLAIN,
+        "task": "dr",
+        "model": "resnet50",
+        "preprocess": "graham",
+        "scope": "all",
+        "strategy": "fedavg",
+        "start": "random",
         "rounds": 100,
-        "local_epochs": 2,
-        "lr": 0.01,
-        "batch_size": 64,
-        "mu": 0.2,
+        "local_epochs": 1,
+        "optimizer": "adam",
+        "lr": 1e-4,
+        "warmup": 20,
+        "lr_drops": (30, 60, 90),
+        "weight_decay": 1e-5,
+        "batch_size": 128,
     },
 }

@@ -1,10 +1,11 @@
 """The settings that travel to the sites. None of them names a path."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from fedretina.data.tasks import TASKS, Preprocess
+from fedretina.data.tasks import TASKS
+from fedretina.imaging.pipeline import Pipeline, Pooling, Precision, Preprocess, input_size
 from fedretina.settings.fields import (
     Amount,
     CommaSeparated,
@@ -17,10 +18,22 @@ from fedretina.settings.fields import (
 )
 
 DEPLOYED_MIN_PATIENTS = 5
+STRATEGIES = ("exact", "oneshot", "fedavg", "fedprox", "scaffold")
+# These solve a head from sums; the others train by local steps.
+SOLVERS = ("exact", "oneshot")
 
-Precision = Literal["float32", "bfloat16"]
 FeatureSet = Literal["blocks", "final"]
+Scope = Literal["head", "last-block", "all"]
 ModelName = Annotated[str, matching(r"(microsoft/)?\w[\w.-]*", "give a timm name such as resnet18")]
+StrategyName = Annotated[
+    str,
+    matching(
+        "|".join([*STRATEGIES, r"[^\W\d][\w.]*:\w+"]),
+        f"choose one of {', '.join(STRATEGIES)}, or name your own as module:Class",
+    ),
+]
+_Share = Annotated[Positive, Field(le=1)]
+_Few = Field(min_length=1, max_length=16)
 
 
 def _distinct(classes: tuple[str, ...]) -> tuple[str, ...]:
@@ -29,8 +42,16 @@ def _distinct(classes: tuple[str, ...]) -> tuple[str, ...]:
     return classes
 
 
+def _by_scope(head: object, last_block: object, everything: object) -> Any:
+    """A default that depends on `--scope`."""
+    defaults = {"head": head, "last-block": last_block, "all": everything}
+    return lambda given: defaults[given["scope"]]
+
+
 class Labelling(Options):
-    task: Annotated[str, one_of(lambda: TASKS)] = Field("oct", description="The task: oct.")
+    task: Annotated[str, one_of(lambda: TASKS)] = Field(
+        "oct", description="The task: oct, or dr for referable diabetic retinopathy."
+    )
     classes: Annotated[tuple[str, ...], CommaSeparated, AfterValidator(_distinct)] = Field(
         default_factory=lambda given: TASKS[given["task"]].classes,
         description="Class names that replace the task's, separated by commas.",
@@ -56,9 +77,18 @@ class Splitting(Labelling):
 
 class Recipe(Splitting):
     model: ModelName = Field("resnet18", description="The backbone, by its timm name.")
+    scope: Scope = Field("head", description="What is trained; the rest stays frozen.")
+    strategy: StrategyName = Field(
+        default_factory=_by_scope("exact", "fedprox", "fedprox"),
+        description=f"{', '.join(STRATEGIES)}. Default: exact for a head, else fedprox.",
+    )
     preprocess: Preprocess = Field(
         default_factory=lambda given: TASKS[given["task"]].preprocess,
-        description="How an image becomes the network's input. The task has a default.",
+        description="How an image becomes the input. Default: retina for oct, graham for dr.",
+    )
+    pooling: Pooling = Field(
+        default_factory=lambda given: TASKS[given["task"]].pooling,
+        description="How a feature is averaged over the image. Default: centre for oct, else mean.",
     )
     precision: Precision = Field(
         "float32", description="The backbone's arithmetic. Default: bfloat16 if this CPU has it."
@@ -68,10 +98,75 @@ class Recipe(Splitting):
     )
     standardize: bool = Field(True, description="Scale each feature to mean 0 and s.d. 1.")
     balance: bool = Field(True, description="Weight the classes equally, whatever their size.")
-    strategy: Literal["fedavg", "fedprox"] = Field(
-        "fedprox", description="How the sites' work is combined."
+    calibrate: bool = Field(True, description="Fit a temperature on the validation patients.")
+    harden: bool = Field(False, description="Train on a copy of each image per shift, too.")
+    min_patients: Whole = Field(
+        0,
+        description="A site trains on no class of which it has fewer patients. Default: 0; a "
+        f"deployed site's own minimum is {DEPLOYED_MIN_PATIENTS}.",
     )
-    local_epochs: Count = Field(2, description="Passes over a site's images in each round.")
-    lr: Positive = Field(0.01, description="The learning rate.")
-    batch_size: Count = Field(64, description="Images in each training step.")
+    second_moments: bool = Field(
+        True, description="Ask sites for second moments. Without them exact takes more rounds."
+    )
+    l2: Annotated[tuple[Positive, ...], CommaSeparated, _Few] = Field(
+        (0.0001, 0.001, 0.01, 0.03, 0.1, 1.0), description="The penalties that exact tries."
+    )
+    shrinkage: Annotated[tuple[_Share, ...], CommaSeparated, _Few] = Field(
+        (0.01, 0.1, 0.3, 0.5, 0.7, 0.9), description="The shrinkages that oneshot tries."
+    )
+    start: Literal["zero", "random", "exact"] = Field(
+        default_factory=_by_scope("zero", "exact", "exact"),
+        description="The head that local steps start from. Default: zero for a head, else exact.",
+    )
+    optimizer: Literal["sgd", "adam"] = Field(
+        default_factory=lambda given: (
+            "sgd" if given["scope"] == "head" or given["strategy"] == "scaffold" else "adam"
+        ),
+        description="Default: sgd for a head or scaffold, else adam.",
+    )
+    lr: Positive = Field(
+        default_factory=_by_scope(0.01, 1e-4, 1e-4),
+        description="The learning rate. Default: 0.01 for a head, else 0.0001.",
+    )
+    warmup: Whole = Field(0, description="Steps over which the learning rate rises.")
+    lr_drops: Annotated[tuple[Count, ...], CommaSeparated] = Field(
+        (), description="Epochs after which the learning rate falls tenfold, such as 30,60,90."
+    )
     weight_decay: Amount = Field(0.0, description="The L2 penalty of each training step.")
+    local_epochs: Count = Field(2, description="Passes over a site's images in each round.")
+    batch_size: Count = Field(64, description="Images in each training step.")
+    micro_batch: Count = Field(
+        16, description="Images in the network at once; a step adds up several such gradients."
+    )
+    batchnorm: Literal["frozen", "train"] = Field(
+        default_factory=_by_scope("frozen", "frozen", "train"),
+        description="Whether BatchNorm learns. Default: train with --scope all, else frozen.",
+    )
+    augment: bool = Field(
+        default_factory=_by_scope(False, False, True),
+        description="Flip and rotate training images. Default: on with --scope all.",
+    )
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.scope != "head" and self.strategy in SOLVERS:
+            raise ValueError(
+                f"--strategy {self.strategy} solves a head only. With --scope {self.scope}, "
+                "choose fedprox or fedavg"
+            )
+        if self.scope == "head" and (self.augment or self.batchnorm == "train"):
+            raise ValueError("--augment and --batchnorm train need --scope last-block or all")
+        if self.strategy == "scaffold" and self.optimizer != "sgd":
+            raise ValueError("--strategy scaffold needs --optimizer sgd")
+        if self.strategy == "oneshot" and not self.second_moments:
+            raise ValueError("--strategy oneshot needs second moments. Choose exact")
+        return self
+
+    def pipeline(self, *, fixed_size: bool) -> Pipeline:
+        return Pipeline(
+            modality=TASKS[self.task].modality,
+            preprocess=self.preprocess,
+            size=input_size(self.preprocess, fixed=fixed_size),
+            pooling=self.pooling,
+            precision=self.precision,
+        )

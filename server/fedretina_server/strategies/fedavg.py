@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from fedretina.learning.sgd import LocalResult
-from fedretina.records import Tensors
+from fedretina.learning.local import LocalResult
+from fedretina.learning.scope import RUNNING_MEAN, RUNNING_VARIANCE
+from fedretina.records import Array, Tensors
 from fedretina_server.federation import total
 from fedretina_server.rounds import RoundStrategy
 
@@ -17,8 +18,15 @@ class FedAvg(RoundStrategy):
 
 
 def weighted_mean(models: Sequence[Tensors], weights: Sequence[float]) -> Tensors:
+    """BatchNorm's variances also gain the spread between the sites' means, as pooled data's do."""
     shares = [weight / sum(weights) for weight in weights]
-    return {
-        name: total(share * model[name] for share, model in zip(shares, models, strict=True))
-        for name in models[0]
-    }
+
+    def mean(values: Sequence[Array]) -> Array:
+        return total(share * value for share, value in zip(shares, values, strict=True))
+
+    averaged = {name: mean([model[name] for model in models]) for name in models[0]}
+    for name in averaged:
+        if name.endswith(RUNNING_VARIANCE):
+            centre = name.removesuffix(RUNNING_VARIANCE) + RUNNING_MEAN
+            averaged[name] += mean([(model[centre] - averaged[centre]) ** 2 for model in models])
+    return averaged

@@ -1,6 +1,6 @@
 """FedProx (Li et al., 2020)."""
 
-from fedretina.learning.sgd import LocalPlan
+from fedretina.learning.local import LocalPlan
 from fedretina_server.strategies.fedavg import FedAvg
 from fedretina_server.training import Training
 

@@ -10,7 +10,9 @@ from torchvision import transforms
 from fedretina.data.files import identify, image_files
 from fedretina.errors import DataError
 from fedretina.features import extraction
-from fedretina.features.cache import FeatureCache
+from fedretina.features.cache import FeatureCache, samples_of
+from fedretina.imaging import preprocess
+from fedretina.imaging.pipeline import CLEAN, Pipeline, View
 from fedretina.models.hub import hub_file
 
 
@@ -21,19 +23,36 @@ def files(oct_sites, tmp_path):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    paths, read_pixels = [], extraction.read_pixels
+    paths, read_pixels = [], preprocess.read_pixels
     monkeypatch.setattr(
-        extraction,
+        preprocess,
         "read_pixels",
-        lambda picture: paths.append(picture.path) or read_pixels(picture),
+        lambda picture, **size: paths.append(picture.path) or read_pixels(picture, **size),
     )
     return paths
 
 
-def features(backbone, files, precision="float32", kind="blocks"):
-    cache, pictures = FeatureCache(backbone, "resize", precision), identify(files)
-    cache.fill(pictures, "cpu")
-    return cache.rows(pictures, kind).take(slice(None))
+PLAIN = Pipeline(
+    modality="oct", preprocess="resize", size=(224, 224), pooling="mean", precision="float32"
+)
+
+
+def features(backbone, files, precision="float32", kind="blocks", views=(CLEAN,), **changes):
+    cache = FeatureCache(backbone, PLAIN.replace(precision=precision, **changes))
+    samples = samples_of(identify(files), views)
+    cache.fill(samples, "cpu")
+    return cache.rows(samples, kind).take(slice(None))
+
+
+def test_one_decoding_serves_every_view_whatever_the_order(resnet18, files, decoded, empty_cache):
+    views = [CLEAN, View("speckle", 3), View("speckle", 5), View("vessel-shadow", 3)]
+    rows = features(resnet18, files[:3], views=views)
+    assert sorted(decoded) == sorted(map(str, files[:3]))
+    assert len(np.unique(rows, axis=0)) == 12
+    shutil.rmtree(empty_cache)
+    assert np.array_equal(features(resnet18, files[2::-1], views=views[::-1]), rows[::-1])
+    shutil.rmtree(empty_cache)
+    assert np.array_equal(features(resnet18, files[:3]), rows[:3])
 
 
 def test_features_are_those_of_timm_with_the_papers_transform(resnet18, files):
@@ -105,4 +124,4 @@ def test_a_file_that_changes_meanwhile_is_not_cached_under_its_old_content(
     pictures = identify(files[:1])
     shutil.copy(files[1], files[0])
     with pytest.raises(DataError, match="changed"):
-        FeatureCache(resnet18, "resize", "float32").fill(pictures, "cpu")
+        FeatureCache(resnet18, PLAIN).fill(samples_of(pictures), "cpu")

@@ -8,8 +8,15 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from fedretina.learning.examples import class_weights
 from fedretina.learning.head import Head
+from fedretina.learning.head_learner import HeadLearner
+from fedretina.learning.local import (
+    LocalPlan,
+    Memory,
+    minibatches,
+    proximal_gradient,
+    train_locally,
+)
 from fedretina.learning.scaling import FeatureSums, Scaling
-from fedretina.learning.sgd import LocalPlan, minibatches, proximal_gradient, train_head
 from made_up import random_examples
 
 DATA = random_examples(0)
@@ -28,15 +35,17 @@ def plan(**changes):
 
 def trained(local_plan):
     rng = np.random.default_rng(5)
-    result = train_head(random_head().tensors(), DATA, Scaling.identity(7), local_plan, rng)
+    learner = HeadLearner(random_head().tensors(), Scaling.identity(7), DATA)
+    result, _ = train_locally(learner, local_plan, Memory(), rng)
     return Head.of(result.parameters)
 
 
 def autograd_training(local_plan, proximal_term):
     start = [torch.tensor(values) for values in random_head().tensors().values()]
     local = [values.clone().requires_grad_() for values in start]
-    optimizer = torch.optim.SGD(local, lr=local_plan.lr, weight_decay=local_plan.weight_decay)
-    for batch in minibatches(len(DATA), local_plan, np.random.default_rng(5)):
+    kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[local_plan.optimizer]
+    optimizer = kind(local, lr=local_plan.lr, weight_decay=local_plan.weight_decay)
+    for batch, _ in minibatches(len(DATA), local_plan, np.random.default_rng(5)):
         logits = torch.nn.functional.linear(torch.tensor(DATA.rows.take(batch)).double(), *local)
         loss = torch.nn.functional.cross_entropy(
             logits, torch.tensor(DATA.labels[batch]), torch.tensor(WEIGHTS), reduction="sum"
@@ -53,7 +62,8 @@ def autograd_training(local_plan, proximal_term):
 @given(st.integers(0, 10**6))
 def test_the_gradient_matches_autograd(seed):
     data, head = random_examples(seed), random_head(seed)
-    features, weights = data.rows.values.astype(np.float64), WEIGHTS[data.labels]
+    scaling = Scaling.standardizing(FeatureSums.over(data.rows))
+    features, weights = scaling.apply(data.rows.values), WEIGHTS[data.labels]
     weight, bias = (torch.tensor(v, requires_grad=True) for v in (head.weight, head.bias))
     expected = torch.nn.functional.cross_entropy(
         torch.tensor(features) @ weight.T + bias,
@@ -62,15 +72,18 @@ def test_the_gradient_matches_autograd(seed):
         reduction="sum",
     )
     expected.backward()
-    loss, gradient = head.loss_and_gradient(features, data.labels, weights)
+    learner = HeadLearner(head.tensors(), scaling, data)
+    loss, slopes = learner.gradients(np.arange(len(data)), weights, None)
+    gradient = Head.of(slopes)
     assert loss == pytest.approx(expected.item())
     np.testing.assert_allclose(gradient.weight, weight.grad, atol=1e-10)
     np.testing.assert_allclose(gradient.bias, bias.grad, atol=1e-10)
 
 
 @pytest.mark.parametrize(("mu", "proximal_term"), [(0.0, False), (5.0, True)])
-def test_local_training_matches_torch(mu, proximal_term):
-    local_plan = plan(mu=mu, weight_decay=0.01)
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_local_training_matches_torch(mu, proximal_term, optimizer):
+    local_plan = plan(mu=mu, weight_decay=0.01, optimizer=optimizer)
     ours, theirs = trained(local_plan), autograd_training(local_plan, proximal_term)
     np.testing.assert_allclose(ours.weight, theirs.weight, atol=1e-12)
     np.testing.assert_allclose(ours.bias, theirs.bias, atol=1e-12)
@@ -86,9 +99,9 @@ def test_without_a_data_gradient_the_drift_shrinks_by_one_minus_lr_mu(monkeypatc
     pushes = iter([np.ones(4)])
 
     def one_push(self, *_):
-        return 0.0, Head(weight=np.zeros((4, 7)), bias=next(pushes, np.zeros(4)))
+        return 0.0, Head(weight=np.zeros((4, 7)), bias=next(pushes, np.zeros(4))).tensors()
 
-    monkeypatch.setattr(Head, "loss_and_gradient", one_push)
+    monkeypatch.setattr(HeadLearner, "gradients", one_push)
     drift = trained(plan(epochs=6, batch_size=50, lr=0.5, mu=0.2)).bias - random_head().bias
     np.testing.assert_allclose(drift, -0.5 * (1 - 0.5 * 0.2) ** 5)
 
@@ -103,9 +116,47 @@ def test_the_proximal_term_is_the_squared_norm():
 
 
 def test_every_epoch_visits_every_image_once():
-    batches = list(minibatches(10, plan(batch_size=4), np.random.default_rng(0)))
+    batches = [batch for batch, _ in minibatches(10, plan(batch_size=4), np.random.default_rng(0))]
     assert [len(batch) for batch in batches] == [4, 4, 2, 4, 4, 2]
     assert sorted(np.concatenate(batches[:3])) == list(range(10))
+
+
+def test_the_rate_warms_up_by_steps_and_drops_by_epochs():
+    schedule = plan(lr=1.0, batch_size=5, warmup=4, lr_drops=(3, 4))
+    rates = [
+        rate
+        for done in (0, 2, 4)
+        for _, rate in minibatches(
+            10, schedule.replace(epochs_before=done), np.random.default_rng(0)
+        )
+    ]
+    assert rates == pytest.approx([0.25, 0.5, 0.75, 1, 1, 1, 0.1, 0.1, 0.01, 0.01, 0.01, 0.01])
+
+
+def test_adam_goes_on_from_its_memory_as_if_never_stopped():
+    one, rng = plan(epochs=1, optimizer="adam"), np.random.default_rng(5)
+    parameters, memory = random_head().tensors(), Memory()
+    for _ in range(2):
+        learner = HeadLearner(parameters, Scaling.identity(7), DATA)
+        result, memory = train_locally(learner, one, memory, rng)
+        parameters = result.parameters
+    assert np.array_equal(parameters["head.weight"], trained(one.replace(epochs=2)).weight)
+
+
+def test_a_scaffold_step_adds_the_difference_of_the_variates():
+    server, own = random_head(2).tensors(), random_head(3).tensors()
+    learner = HeadLearner(random_head().tensors(), Scaling.identity(7), DATA)
+    _, gradient = learner.gradients(np.arange(50), WEIGHTS[DATA.labels] / 50, None)
+    one_step = plan(epochs=1, batch_size=50, control=server)
+    result, memory = train_locally(learner, one_step, Memory(control=own), np.random.default_rng(0))
+    for name, start in random_head().tensors().items():
+        expected = start - 0.01 * (gradient[name] - own[name] + server[name])
+        np.testing.assert_allclose(result.parameters[name], expected, atol=1e-12)
+        # After one step, option II's new variate is the gradient itself.
+        np.testing.assert_allclose(memory.control[name], gradient[name], atol=1e-10)
+        np.testing.assert_allclose(
+            result.control_change[name], gradient[name] - own[name], atol=1e-10
+        )
 
 
 def test_scaling_from_summed_parts_matches_scikit_learn():

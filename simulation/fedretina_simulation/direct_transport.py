@@ -1,14 +1,11 @@
-"""Runs a job with its sites in this process. Pooled training needs nothing more."""
+"""Carries messages to sites in this process. Pooled training needs nothing more."""
 
 from collections.abc import Mapping, Sequence
 
-from fedretina.progress import Progress
 from fedretina.protocol.envelope import Envelope
 from fedretina_client.config import SiteConfig
-from fedretina_client.training import TRAINING
-from fedretina_server.coordinator import coordinate
+from fedretina_client.roles import reply_to
 from fedretina_server.transport import Replies
-from fedretina_simulation.jobs import Job
 
 
 class DirectTransport:
@@ -22,9 +19,4 @@ class DirectTransport:
         return self.exchange(category, dict.fromkeys(self._sites, request), timeout)
 
     def exchange(self, category: str, requests: Mapping[str, Envelope], timeout: float) -> Replies:
-        return {name: TRAINING.reply(self._sites[name], r) for name, r in requests.items()}
-
-
-def run_in_process(job: Job, progress: Progress) -> None:
-    transport = DirectTransport([job.site(number) for number in range(len(job.sites))])
-    coordinate(job.settings, transport, job.run_id, job.folder, progress)
+        return {name: reply_to(self._sites[name], r) for name, r in requests.items()}

@@ -1,0 +1,56 @@
+"""The end of a run at a site: it tests the final model, and keeps it with its own results."""
+
+from fedretina.features.scoring import logits_of
+from fedretina.learning.alone import fit_alone
+from fedretina.learning.head import Head
+from fedretina.learning.scope import backbone_part
+from fedretina.metrics.comparison import without_joining
+from fedretina.metrics.figures import figures
+from fedretina.metrics.summary import Summary, summarize
+from fedretina.models import stored
+from fedretina.protocol.messages import Finish, Tested
+from fedretina.records import Array
+from fedretina.runs import warnings
+from fedretina.runs.documents import write_metrics
+from fedretina_client.prepared import open_prepared, read_frozen
+from fedretina_client.service import Visit
+
+
+def score_and_keep(visit: Visit, request: Finish) -> Tested:
+    data, card, head = open_prepared(visit.folder), request.card, Head.of(request.parameters)
+    tuned, results = backbone_part(request.parameters), visit.site.results
+    folder = results / visit.run_id if results else visit.folder
+    if tuned or results:
+        stored.write_model(folder, card, data.cache.backbone.tensors() | tuned, head)
+
+    def summary(logits: Array, threshold: float | None) -> Summary:
+        labels, seed = data.test.labels, data.recipe.seed
+        return summarize(logits, labels, data.test_patients, seed=seed, threshold=threshold)
+
+    if tuned:
+        # The route that `predict` takes, so that both give the same figures.
+        pictures = [entry.picture for entry in read_frozen(visit.folder).manifest.of_split("test")]
+        logits = logits_of(stored.open_model(folder), pictures, visit.site.device)
+    else:
+        logits = head.logits(data.test.rows)
+    shared, alone = summary(logits, card.threshold), None
+    if request.alone and len(data.train) and len(data.test):
+        own, threshold = fit_alone(data.train, data.val, data.recipe)
+        alone = summary(own.logits(data.test.rows), threshold)
+
+    if results:
+        write_metrics(
+            folder,
+            {
+                "run_id": card.run_id,
+                "classes": card.classes,
+                "synthetic": card.synthetic,
+                "warnings": [warnings.SYNTHETIC] * card.synthetic
+                + list(read_frozen(visit.folder).manifest.notes)
+                + warnings.about_test(shared.observed, card.classes),
+                "threshold": card.threshold,
+                "test": figures(shared, card.classes),
+                "alone": alone and without_joining(shared, alone, card.classes),
+            },
+        )
+    return Tested(shared=shared, alone=alone)

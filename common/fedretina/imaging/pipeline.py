@@ -1,0 +1,39 @@
+"""Names for how an image becomes features. The work itself is in `preprocess` and the network."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fedretina.imaging.canvas import Modality
+from fedretina.records import Record
+
+SIDE = 224
+Preprocess = Literal["retina", "graham", "graham-original", "resize"]
+Pooling = Literal["mean", "centre"]
+Precision = Literal["float32", "bfloat16"]
+
+
+class Pipeline(Record):
+    """All that decides an image's features, besides the weights."""
+
+    modality: Modality
+    preprocess: Preprocess
+    # Height and width of the network's input.
+    size: tuple[int, int]
+    pooling: Pooling
+    precision: Precision
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """An image as it is, or under one shift."""
+
+    shift: str = "clean"
+    severity: int = 0
+
+
+CLEAN = View()
+
+
+def input_size(preprocess: Preprocess, *, fixed: bool) -> tuple[int, int]:
+    """A straightened retina is a wide strip: it keeps its shape where the model allows."""
+    return (160, 320) if preprocess == "retina" and not fixed else (SIDE, SIDE)

@@ -1,0 +1,75 @@
+"""L-BFGS that asks for one evaluation at a time, since each one costs an exchange."""
+
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+
+from fedretina.records import Array, Record
+
+_MEMORY = 20
+_SUFFICIENT_DECREASE = 1e-4
+# A step that promises less than this is lost in the rounding of the sums.
+_TOLERANCE = 1e-12
+
+
+class Evaluated(Record):
+    point: Array
+    value: float
+    gradient: Array
+
+
+class Search(Record):
+    trial: Array
+    best: Evaluated | None = None
+    # Recent steps, each with the change of gradient along it.
+    pairs: tuple[tuple[Array, Array], ...] = ()
+    step: float = 1.0
+
+    @property
+    def converged(self) -> bool:
+        if self.best is None:
+            return False
+        return bool(-np.vdot(self.best.gradient, self.trial - self.best.point) < _TOLERANCE)
+
+    def improves(self, value: float) -> bool:
+        """Whether `trial`, with this value, replaces the best point."""
+        if self.best is None:
+            return True
+        promised = np.vdot(self.best.gradient, self.trial - self.best.point)
+        return not self.converged and value <= self.best.value + _SUFFICIENT_DECREASE * promised
+
+    def advance(self, value: float, gradient: Array, whiten: Callable[[Array], Array]) -> Self:
+        """Takes the objective at `trial`. A failed trial is not wasted: it shows the curvature."""
+        if self.converged:
+            return self
+        best, step, pairs = (
+            Evaluated(point=self.trial, value=value, gradient=gradient),
+            1.0,
+            self.pairs,
+        )
+        if self.best is not None:
+            moved, turned = self.trial - self.best.point, gradient - self.best.gradient
+            if np.vdot(moved, turned) > 0:
+                pairs = (*pairs, (moved, turned))[-_MEMORY:]
+            if not self.improves(value):
+                best, step = self.best, self.step / 2
+        trial = best.point - step * _newton_step(best.gradient, pairs, whiten)
+        return type(self)(trial=trial, best=best, pairs=pairs, step=step)
+
+
+def _newton_step(
+    gradient: Array, pairs: tuple[tuple[Array, Array], ...], whiten: Callable[[Array], Array]
+) -> Array:
+    """The two-loop recursion, with `whiten` as the first guess at the inverse Hessian."""
+    step, amounts = gradient.copy(), []
+    for moved, turned in reversed(pairs):
+        amounts.append(np.vdot(moved, step) / np.vdot(moved, turned))
+        step -= amounts[-1] * turned
+    step = whiten(step)
+    if pairs:
+        moved, turned = pairs[-1]
+        step = step * np.vdot(moved, turned) / np.vdot(turned, whiten(turned))
+    for (moved, turned), amount in zip(pairs, reversed(amounts), strict=True):
+        step = step + moved * (amount - np.vdot(turned, step) / np.vdot(moved, turned))
+    return step

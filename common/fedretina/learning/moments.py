@@ -1,0 +1,61 @@
+"""The class sums and second moments from which a linear head can be solved."""
+
+from typing import Self
+
+import numpy as np
+
+from fedretina.learning.examples import Examples
+from fedretina.learning.scaling import FeatureSums, Scaling
+from fedretina.records import Array, Sums
+
+
+class Scatter(Sums):
+    class_counts: Array
+    class_totals: Array
+    # The upper triangle of Σ w·xxᵀ, where w is the weight of the image's class.
+    products: Array
+
+    @classmethod
+    def over(cls, examples: Examples, class_weights: Array) -> Self:
+        classes, width = len(class_weights), examples.rows.width
+        totals, products = np.zeros((classes, width)), np.zeros((width, width))
+        for part, features in examples.rows.chunks():
+            labels = examples.labels[part]
+            totals += np.eye(classes)[labels].T @ features
+            features *= np.sqrt(class_weights[labels])[:, None]
+            products += features.T @ features
+        counts = np.bincount(examples.labels, minlength=classes)
+        return cls(class_counts=counts, class_totals=totals, products=products[_upper(width)])
+
+    def scaled(self, scaling: Scaling, class_weights: Array) -> tuple[Array, Array, Array]:
+        """Of the scaled features: each class's share and mean, and the mean of w·xxᵀ."""
+        masses = class_weights * self.class_counts
+        width = len(scaling.mean)
+        second = np.zeros((width, width))
+        second[_upper(width)] = self.products / masses.sum()
+        second += np.triu(second, 1).T
+        cross = np.outer(class_weights @ self.class_totals / masses.sum(), scaling.mean)
+        second += np.outer(scaling.mean, scaling.mean) - cross - cross.T
+        means = self.class_totals / np.maximum(self.class_counts, 1)[:, None]
+        second /= np.outer(scaling.scale, scaling.scale)
+        return masses / masses.sum(), scaling.apply(means), second
+
+
+class Moments(Sums):
+    features: FeatureSums
+    scatter: Scatter | None
+
+    def scaling(self, *, standardize: bool) -> Scaling:
+        if standardize:
+            return Scaling.standardizing(self.features)
+        return Scaling.identity(len(self.features.total))
+
+
+def moments_of(examples: Examples, class_weights: Array | None) -> Moments:
+    """With class weights, the second moments too."""
+    scatter = None if class_weights is None else Scatter.over(examples, class_weights)
+    return Moments(features=FeatureSums.over(examples.rows), scatter=scatter)
+
+
+def _upper(width: int) -> Array:
+    return ~np.tri(width, k=-1, dtype=bool)

@@ -1,0 +1,71 @@
+"""The start of a training run: every site freezes its images, and says what it has."""
+
+from collections.abc import Mapping
+
+from fedretina.errors import DataError, RunError, WeightsError
+from fedretina.models.weights import pretrained
+from fedretina.progress import Progress
+from fedretina.protocol.checks import Dimensions
+from fedretina.protocol.messages import Census, Prepare
+from fedretina.runs import warnings
+from fedretina.runs.folder import Workspace
+from fedretina.settings.run import Settings
+from fedretina_server.checkpoints import Checkpoints
+from fedretina_server.federation import Federation
+from fedretina_server.training import Training
+from fedretina_server.transport import Transport
+
+
+def prepare(
+    settings: Settings, transport: Transport, workspace: Workspace, progress: Progress
+) -> Training:
+    backbone = pretrained(settings.model, settings.weights)
+    checkpoints = Checkpoints(workspace.checkpoint, settings)
+    ledger = checkpoints.open()
+    dimensions = Dimensions(
+        len(settings.classes), backbone.spec.architecture.widths[settings.features]
+    )
+    sites = Federation(transport, workspace.run_id, settings, dimensions)
+    if ledger:
+        if any(c.fingerprint != backbone.spec.fingerprint for c in ledger.census.values()):
+            raise WeightsError("The run began with other weights. Resume it with the same ones.")
+        sites.exchanges, sites.absences = ledger.exchanges, ledger.absences
+
+    progress("Preparing the sites", 0, 1)
+    request = Prepare(recipe=settings.recipe(), fingerprint=backbone.spec.fingerprint)
+    census = sites.introduce(request)
+    progress("Preparing the sites", 1, 1)
+    if others := [name for name, c in census.items() if c.fingerprint != request.fingerprint]:
+        raise RunError(f"These sites hold other weights than the coordinator: {', '.join(others)}.")
+
+    if ledger:
+        _check_unchanged(ledger.census, census, settings)
+        census, sites.names = ledger.census, list(ledger.census)
+    members = ledger.members if ledger else list(census)
+    counted = settings.replace(clients=len(census))
+    training = Training(counted, backbone, sites, census, members, progress, checkpoints)
+    if ledger:
+        training.rounds, training.warnings = ledger.rounds, ledger.warnings
+        return training
+
+    if len(census) < settings.clients:
+        training.warn(f"Only {len(census)} of {settings.clients} sites took part, by quorum.")
+    training.warnings += warnings.about_sites({name: c.notes for name, c in census.items()})
+    training.check_classes()
+    if not any(c.val.any() for c in census.values()):
+        training.warn("There are no validation images, so nothing was chosen on data.")
+    return training
+
+
+def _check_unchanged(
+    before: Mapping[str, Census], now: Mapping[str, Census], settings: Settings
+) -> None:
+    missing = [name for name in before if name not in now]
+    if missing and len(before) - len(missing) < (settings.quorum or len(before)):
+        raise RunError(f"The run cannot be resumed without {', '.join(missing)}.")
+    if changed := [n for n in before if n in now and now[n].manifest != before[n].manifest]:
+        raise DataError(
+            f"The run cannot be resumed: the images or labels of {', '.join(changed)} have "
+            "changed since it began. Restore them or, to start again, give --overwrite without "
+            "--resume."
+        )

@@ -1,0 +1,92 @@
+"""`exact`: the logistic regression that pooled data would give, from summed gradients."""
+
+from fedretina.learning.head import Head
+from fedretina.learning.logistic import (
+    UNWHITENED_ROUNDS,
+    WHITENED_ROUNDS,
+    Candidates,
+    Regression,
+    head_at,
+)
+from fedretina.learning.moments import Moments
+from fedretina.learning.scaling import Scaling
+from fedretina.learning.temperature import LossGrid
+from fedretina.protocol.messages import Describe, Probe
+from fedretina.records import Record
+from fedretina_server.federation import total
+from fedretina_server.steady import ask_members, with_steady_sites
+from fedretina_server.training import Fitted, Training
+
+
+class Solution(Record):
+    # The head takes scaled features.
+    head: Head
+    scaling: Scaling
+    l2: float
+    grid: LossGrid
+
+
+class _Searching(Record):
+    candidates: Candidates
+    done: int
+
+
+class Exact:
+    """Each exchange takes one L-BFGS step for every candidate penalty, and validates them all."""
+
+    def fit(self, training: Training) -> Fitted:
+        rounds = training.planned_rounds(_usual_rounds(training))
+        solution = with_steady_sites(training, lambda: _solve(training, rounds, "Training"))
+        parameters = solution.scaling.fold(solution.head).tensors()
+        return Fitted(parameters=parameters, chosen={"l2": solution.l2}, grid=solution.grid)
+
+
+def starting_head(training: Training) -> Solution:
+    """The exact head as the start of another strategy, whose rounds are the run's."""
+    rounds = _usual_rounds(training)
+    solution = with_steady_sites(training, lambda: _solve(training, rounds, "Solving the head"))
+    training.rounds.clear()
+    return solution
+
+
+def _usual_rounds(training: Training) -> int:
+    refusing = [name for name in training.members if not training.census[name].second_moments]
+    if refusing and training.settings.second_moments:
+        training.warn(
+            f"These sites send no second moments: {', '.join(refusing)}. So none was asked for "
+            "them, and the head took more exchanges."
+        )
+    return UNWHITENED_ROUNDS if refusing else WHITENED_ROUNDS
+
+
+def _solve(training: Training, rounds: int, stage: str) -> Solution:
+    settings, weights = training.settings, training.class_weights
+    whitened = all(census.second_moments for census in training.census.values())
+    describe = Describe(class_weights=weights if whitened else None)
+    training.progress(stage, 0, rounds)
+    moments = training.once("moments", Moments, lambda: total(ask_members(training, describe)))
+    regression = Regression(moments, weights, settings.l2, settings.standardize)
+    state = training.checkpoints.recall("search", _Searching)
+    candidates, done = (state.candidates, state.done) if state else (regression.start(), 0)
+    while done < rounds and not candidates.converged:
+        request = Probe(heads=regression.trials(candidates), class_weights=weights, slopes=True)
+        candidates = regression.advance(candidates, total(ask_members(training, request)))
+        done += 1
+        best, point = candidates.choice()
+        record = {
+            "round": len(training.rounds) + 1,
+            "sites": training.members,
+            "l2": settings.l2[best],
+            "train_loss": point.value,
+            "validation": candidates.grids[best].figures(),
+        }
+        training.rounds.append(record | training.sites.cost())
+        training.checkpoint(search=_Searching(candidates=candidates, done=done))
+        training.progress(stage, rounds if candidates.converged else done, rounds)
+    best, point = candidates.choice()
+    return Solution(
+        head=head_at(point.point),
+        scaling=regression.scaling,
+        l2=settings.l2[best],
+        grid=candidates.grids[best],
+    )

@@ -1,0 +1,50 @@
+"""`robustness`: a trained model under image shifts, with one robustness client per folder."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+from fedretina.data.manifest import Manifest
+from fedretina.errors import InputError
+from fedretina.features.cache import FeatureCache, samples_of
+from fedretina.models.stored import open_model
+from fedretina.progress import Progress, silent
+from fedretina.runs.folder import resumable
+from fedretina.settings.scoring import Auditing
+from fedretina_server.audit import audit_views
+from fedretina_simulation.evaluation import unseen_sites
+from fedretina_simulation.jobs import RobustnessTest
+from fedretina_simulation.runners import in_this_process, on_ray
+from fedretina_simulation.sites import pooled
+
+
+def robustness(
+    run: Path,
+    data: Sequence[Path],
+    out: Path,
+    settings: Auditing,
+    *,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> None:
+    model = open_model(run)
+    views = audit_views(model.card, settings)
+    sites, _ = unseen_sites(run, model.card, data, settings)
+    everything = pooled(sites)
+    _check_column(everything, settings.group_by)
+    with (
+        resumable(out, overwrite=overwrite) as workspace,
+        # A single site has nobody to work beside, and need not wait for Ray to start.
+        on_ray(len(sites), settings) if len(sites) > 1 else nullcontext(in_this_process) as runner,
+    ):
+        cache = FeatureCache(model.backbone, model.card.pipeline)
+        cache.fill(samples_of(everything.pictures(), views), settings.device, progress)
+        work = RobustnessTest(run=run.absolute(), settings=settings.replace(clients=len(sites)))
+        runner(work, sites, workspace, progress)
+
+
+def _check_column(manifest: Manifest, column: str | None) -> None:
+    if column is not None and not any(entry.column(column) for entry in manifest.entries):
+        known = sorted({name for entry in manifest.entries for name, _ in entry.columns})
+        remedy = f"choose one of {', '.join(known)}" if known else "the labels have no other column"
+        raise InputError(f"--group-by cannot be {column!r}: {remedy}.")
