@@ -1,5 +1,7 @@
 """Settings as TOML files, with the names of the command-line options as keys."""
 
+import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,27 +13,18 @@ from fedretina.errors import InputError
 from fedretina.settings.fields import Options
 
 FORMAT = 1
+_LARGEST_MB = 1
 _PATH_KEYS = ("data", "test", "labels", "test_labels", "weights")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The file's values by field name; its relative paths start at the file's folder."""
-    try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. Text needs straight quotes, a path with "
-            "backslashes single ones, and a number a decimal point."
-        ) from None
-    values = by_field(document, str(path))
+    values = by_field(_parsed(path), str(path))
     if (version := values.pop("format", FORMAT)) != FORMAT:
         raise InputError(f"{path} has format {version!r}, not {FORMAT}. Upgrade fedretina.")
     return {
-        key: _beside(path, value) if key in _PATH_KEYS else value for key, value in values.items()
+        key: _beside(path, key, value) if key in _PATH_KEYS else value
+        for key, value in values.items()
     }
 
 
@@ -52,7 +45,48 @@ def to_toml(settings: Options) -> str:
     return tomli_w.dumps({"format": FORMAT, **keyed})
 
 
-def _beside(file: Path, value: object) -> object:
+def _parsed(path: Path) -> dict[str, Any]:
+    text = _text(path)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        # Quoted, the line shows a no-break space or a curly quote for what it is.
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1][:200] if place else ""
+        raise InputError(
+            f"{path} is not valid TOML: {error}{f' in {line!r}' if line else ''}. Text needs "
+            "straight quotes, text with backslashes single ones, and a number a decimal point."
+        ) from None
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_LARGEST_MB * 10**6 + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from None
+    if len(text) > _LARGEST_MB * 10**6:
+        raise InputError(f"{path} is larger than {_LARGEST_MB} MB, the limit for settings.")
+    return text
+
+
+def _beside(file: Path, key: str, value: object) -> object:
     if isinstance(value, list):
-        return [_beside(file, item) for item in value]
-    return file.parent / Path(value).expanduser() if isinstance(value, str) else value
+        return [_beside(file, key, item) for item in value]
+    if not isinstance(value, str):
+        return value
+    where = f"In {file}, {key.replace('_', '-')}"
+    if not value.strip():
+        raise InputError(f"{where} is empty. Give a path, or remove the line.")
+    # Unlike pathlib's, these calls raise nothing for an unknown user or an impossible name.
+    path = file.absolute().parent / os.path.expanduser(value)  # noqa: PTH111
+    if os.path.lexists(path):
+        return path
+    if any(character < " " for character in value):
+        raise InputError(
+            f"{where} is read as {value!r}, because a backslash in double quotes starts an "
+            "escape. Put the path in single quotes."
+        )
+    return file.absolute().parent / os.path.expanduser(value.replace("\\", "/"))  # noqa: PTH111

@@ -1,0 +1,114 @@
+import pytest
+import tomli_w
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fedretina.errors import InputError
+from fedretina.settings.files import to_toml
+from fedretina.settings.layers import compose
+from fedretina.settings.run import Settings
+
+CLEAN = """# Zürich
+data = ["scans/zürich"]
+labels = "tables/labels.csv"
+local-epochs = 3
+lr = 0.05
+patient-pattern = '(P\\d+)_'
+label-map = { healthy = "NORMAL" }
+"""
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    return tmp_path_factory.mktemp("settings") / "c.toml"
+
+
+def read(file, content):
+    file.write_bytes(content.encode() if isinstance(content, str) else content)
+    return compose({}, config=file)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r").rstrip(),
+        CLEAN.replace('"scans/zürich"', r"'scans\zürich'"),
+        CLEAN.replace("tables/", r".\\tables\\"),
+        CLEAN.replace('["scans/zürich"]', '"scans/zürich/"'),
+        CLEAN.replace("local-epochs = 3", 'Local_Epochs\t= "3"'),
+        CLEAN.replace('{ healthy = "NORMAL" }', '"healthy=NORMAL"'),
+    ],
+)
+def test_a_file_as_windows_saves_it_gives_the_same_settings(file, content):
+    clean = read(file, CLEAN)
+    assert (clean.data, clean.local_epochs) == ((file.parent / "scans/zürich",), 3)
+    assert read(file, content) == clean
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        (CLEAN.encode("cp1252"), "UTF-8"),
+        (r'data = "C:\Users\eye"', "backslashes single ones"),
+        (r'data = "C:\temp\new"', "data is read as.*single quotes"),
+        (r'data = "a\u0000"', "single quotes"),
+        ("task = \u201cdr\u201d", "straight quotes"),
+        ('seed = 1\ntask =\u00a0"dr"', r"line 2.*\\xa0"),
+        ("lr = 0,05", "decimal point"),
+        ('labels = ""', "labels is empty"),
+        ("[settings]\nlr = 1", "settings is not a setting"),
+        ('patient-pattern = "(P"', "not a regular expression"),
+        ('frames = "central"', "central:N"),
+        ("seed = " + "9" * 5000, "not valid TOML"),
+        ("data = " + "[" * 5000, "not valid TOML"),
+        ("#" * 1_000_001, "1 MB"),
+    ],
+    ids=lambda value: ascii(value[:24]),
+)
+def test_an_ambiguous_file_is_refused_with_its_cause(file, content, cause):
+    with pytest.raises(InputError, match=f"c.toml.*{cause}"):
+        read(file, content)
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(file):
+    assert read(file, 'labels = "~$labels.xlsx"').labels == file.parent / "~$labels.xlsx"
+
+
+def assert_read_or_refused(file, content):
+    """Settings that are accepted must also survive being written down."""
+    try:
+        accepted = read(file, content)
+    except InputError as error:
+        message = str(error)
+    else:
+        assert read(file, to_toml(accepted)) == accepted
+        return
+    assert "c.toml" in message or "--" in message
+
+
+SCALARS = st.one_of(
+    st.booleans(),
+    st.integers(-2, 2**63 - 1),
+    st.floats(),
+    st.dates(),
+    st.text(max_size=6),
+    st.sampled_from(["oct", "dr", "all", "~x", "a,b", "a=b", "shards:2", "oct-paper", "1"]),
+)
+VALUES = SCALARS | st.lists(SCALARS, max_size=3) | st.dictionaries(st.text(max_size=2), SCALARS)
+KEYS = st.sampled_from([*Settings.model_fields, "format", "preset"])
+
+
+@settings(max_examples=400)
+@given(st.dictionaries(KEYS, VALUES, max_size=2))
+def test_any_value_for_any_key_is_read_or_refused(file, values):
+    assert_read_or_refused(file, tomli_w.dumps(values))
+
+
+@settings(max_examples=200)
+@given(st.integers(0, len(CLEAN)), st.integers(0, 9), st.binary(max_size=4))
+def test_any_slip_of_the_hand_is_read_or_refused(file, position, deleted, inserted):
+    content = CLEAN.encode()
+    assert_read_or_refused(file, content[:position] + inserted + content[position + deleted :])
