@@ -73,11 +73,12 @@ def find_flaws(entries: Sequence[Entry], pixels: Mapping[str, bytes]) -> Flaws:
     # The blank frames at the edges of one volume are no copies of each other.
     copies = [g for g in copies if not g[0].picture.volume or _places(g) > 1]
     named = [entry for entry in entries if not entry.patient.startswith(UNNAMED)]
+    patients = _groups(named, lambda entry: entry.patient.casefold())
     return Flaws(
         copies,
         [group for group in copies if len({(e.label, folded(e.given_label)) for e in group}) > 1],
         [group for group in copies if len(splits_of(group)) > 1],
-        [group for group in _groups(named, lambda e: e.patient) if len(splits_of(group)) > 1],
+        [group for group in patients if len(splits_of(group)) > 1],
     )
 
 

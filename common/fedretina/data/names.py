@@ -32,7 +32,11 @@ def files_named(names: Sequence[str], files: Sequence[Path]) -> list[Sequence[Pa
 
 
 def _key(name: str) -> str:
-    parts = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
+    if not name.isascii():
+        # Under a locale other than UTF-8, a file's name arrives with its bytes escaped.
+        name = name.encode(errors="surrogateescape").decode(errors="surrogateescape")
+        name = unicodedata.normalize("NFKC", name)
+    parts = name.casefold().replace("\\", "/").split("/")
     path = "/".join(part for part in parts if part not in ("", ".", ".."))
     stem, suffix = os.path.splitext(path)  # noqa: PTH122
     return stem if suffix in IMAGE_SUFFIXES else path

@@ -16,6 +16,7 @@ Row = tuple[int, Sequence[str]]
 
 # On a tie the first wins, so the comma in `a.jpg;2,0` is a decimal comma.
 _SEPARATORS = "\t;,|"
+_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
 _SAMPLE_LINES = 100
 _SAVE_AS = "Save it as CSV UTF-8 or as .xlsx."
 
@@ -42,8 +43,13 @@ def _check_size(path: Path, size: int) -> None:
 
 def _filled(sheet: Iterable[Sequence[str]]) -> Iterator[Row]:
     for number, cells in enumerate(sheet, start=1):
-        if any(trimmed := [cell.strip() for cell in cells]):
+        if any(trimmed := [_visible(cell).strip() for cell in cells]):
             yield number, trimmed
+
+
+def _visible(cell: str) -> str:
+    """A character that nobody sees must not make two patients of one."""
+    return cell if cell.isascii() else cell.translate(_INVISIBLE)
 
 
 def _workbook(path: Path, content: bytes) -> list[Iterable[Sequence[str]]]:

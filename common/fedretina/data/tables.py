@@ -93,11 +93,14 @@ def _rows(
     others = [(at, name) for at, name in enumerate(header) if name and at not in used]
     # Rows repeat a few sites and cameras, which are then kept in memory once.
     pair = cache(lambda name, cell: (name, cell))
+    # `p17` and `P17` are one patient, under the spelling that comes first.
+    spelled: dict[str, str] = {}
     for number, given in rows:
         _check_width(path, number, given, len(header))
         cells = [*given, *[""] * (len(header) - len(given))]
         image, label, patient = ("" if at is None else cells[at] for at in used)
         columns = tuple(pair(name, cells[at]) for at, name in others if cells[at])
+        patient = spelled.setdefault(patient.casefold(), patient)
         yield LabelRow(number, image, label, patient, columns)
 
 
