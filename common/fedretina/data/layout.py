@@ -1,6 +1,6 @@
 """Works out where a data set keeps its labels: in class folders, or in which tables."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -17,6 +17,8 @@ from fedretina.errors import DataError, examples
 from fedretina.settings.reading import Reading
 
 Placed = Mapping[Path, Split | None]
+
+_LABEL_TABLES = ("labels.csv", "labels.tsv", "labels.xlsx")
 
 
 @dataclass(frozen=True)
@@ -116,13 +118,25 @@ def _tables(
             Table(given, read_table(given, reading, labels), own or _files_of(split, files), None)
         ]
     tables = []
-    for path, split in _found_tables(listing, labels).items():
+    found = _found_tables(listing, labels)
+    below = _files_below({path.parent for path in found} - {listing.root}, files)
+    for path, split in found.items():
         if split and split == without:
             continue
         with suppress(*[NoLabelsError] * bool(split)):
             rows = read_table(path, reading, labels)
-            tables.append(Table(path, rows, _files_of(split, files), split))
+            tables.append(Table(path, rows, _files_of(split, below.get(path.parent, files)), split))
     return tables
+
+
+def _files_below(folders: Set[Path], files: Placed) -> Mapping[Path, Placed]:
+    """A table that lies among images is about those, as when each clinic's folder has its own."""
+    below: dict[Path, dict[Path, Split | None]] = {}
+    above = cache(lambda folder: folders & {folder, *folder.parents})
+    for file, split in files.items() if folders else ():
+        for folder in above(file.parent):
+            below.setdefault(folder, {})[file] = split
+    return below
 
 
 def _found_tables(listing: Listing, labels: LabelReader) -> Placed:
@@ -135,9 +149,6 @@ def _found_tables(listing: Listing, labels: LabelReader) -> Placed:
     if named or in_class_folders(listing.root, listing.images, labels):
         return named
     return {path: split for path, split in found.items() if split_in_name(path.stem)}
-
-
-_LABEL_TABLES = ("labels.csv", "labels.tsv", "labels.xlsx")
 
 
 def _files_of(split: Split | None, files: Placed) -> list[Path]:

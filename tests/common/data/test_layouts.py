@@ -119,6 +119,15 @@ def test_folders_and_tables_pair_up_by_their_split(tmp_path, train, test, train_
     assert splits_and_labels(tested) == PAIRED[:1]
 
 
+def test_each_folders_own_table_names_its_own_images(tmp_path):
+    write_images(tmp_path, "east/1.png", "east/2.png", "west/photos/1.png")
+    write(tmp_path / "east/labels.csv", TRAIN)
+    write(tmp_path / "west/labels.csv", TEST)
+    entries = manifest_of(tmp_path, "dr").entries
+    referable = [entry.picture.path for entry in entries if entry.label]
+    assert (len(entries), referable) == (3, [str(tmp_path / "east/1.png")])
+
+
 def test_a_competitions_unlabelled_test_images_are_left_out(tmp_path):
     write_images(tmp_path, "train_images/1.png", "train_images/2.png", "test_images/3.png")
     write(tmp_path / "train.csv", TRAIN)
