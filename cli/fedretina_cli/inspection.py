@@ -11,7 +11,7 @@ from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Splitting
 from fedretina.settings.run import Settings
 from fedretina_cli.options import Config, Given, Preset, settings_options
-from fedretina_cli.terminal import progress_bars, say
+from fedretina_cli.terminal import progress_bars, say, say_table
 
 if TYPE_CHECKING:
     from fedretina.data.inspection import Inspection
@@ -57,18 +57,16 @@ def _show(inspection: "Inspection", root: Path) -> None:
         for detail in finding.details[:_MOST_DETAILS]:
             say("  " + detail.replace(f"{root}/", "").replace("\n", r"\n"))
         if len(finding.details) > _MOST_DETAILS:
-            say(f"  and {len(finding.details) - _MOST_DETAILS} more, which --json lists")
+            say(f"  and {len(finding.details) - _MOST_DETAILS} more; --json gives them all")
     if not any(document[key] for key in ("unreadable", "duplicates", "leaks")):
         say("\nNo unreadable files, duplicates, conflicting labels or leaks were found.")
 
 
 def _show_counts(document: dict[str, Any]) -> None:
     parts = {**document["splits"], "all": document}
-    rows = [["Images (patients)", *parts]]
+    rows = []
     for name in document["classes"]:
         cells = (f"{p['classes'][name]} ({p['patients_by_class'][name]})" for p in parts.values())
         rows.append([name, *cells])
     rows.append(["all", *(f"{part['images']} ({part['patients']})" for part in parts.values())])
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    for name, *counts in rows:
-        say("   ".join([name.ljust(first), *map(str.rjust, counts, widths)]))
+    say_table(["Images (patients)", *parts], rows)

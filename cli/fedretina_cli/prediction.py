@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from fedretina.settings.fields import validated
-from fedretina.settings.scoring import Predicting
+from fedretina.settings.predicting import Predicting
 from fedretina_cli.options import Given, Out, Overwrite, Run, settings_options
-from fedretina_cli.terminal import progress_bars, say
+from fedretina_cli.terminal import progress_bars, say, warn
 
 commands = typer.Typer()
 
@@ -18,16 +18,18 @@ commands = typer.Typer()
 def predict(
     given: Given,
     run: Run,
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images or folders.")],
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Images, volumes or folders.")
+    ],
     out: Out,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a CSV file with each image's class and probabilities."""
-    from fedretina.inference import predict_to_csv
+    """Write a CSV file with the class and probabilities of each image or frame."""
+    from fedretina.prediction import predict_to_csv
 
-    device = validated(Predicting, given).device
+    predicting = validated(Predicting, given)
     with progress_bars() as progress:
-        count = predict_to_csv(
-            run, paths, out, device=device, overwrite=overwrite, progress=progress
-        )
-    say(f"{count} predictions are in {out}")
+        result = predict_to_csv(run, paths, out, predicting, overwrite=overwrite, progress=progress)
+    for finding in result.findings:
+        warn("\n  ".join((finding.note, *finding.details)))
+    say(f"{len(result.paths)} predictions are in {out}")

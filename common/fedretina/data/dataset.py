@@ -47,7 +47,7 @@ def read_manifest(
 ) -> Manifest:
     """The images of a folder or MedMNIST file, split for training."""
     source = read_source(root, reading, splitting, progress)
-    return _usable(root, assemble(source, reading, splitting, progress)).manifest()
+    return _usable(assemble(source, reading, splitting, progress)).manifest()
 
 
 def read_test_images(
@@ -59,7 +59,7 @@ def read_test_images(
     tested = [(file, told) for file, told in source.files if told.split == "test"]
     rest = [(file, told) for file, told in source.files if tested and told.split != "test"]
     tested = tested or [(file, replace(told, split="test")) for file, told in source.files]
-    dataset = _usable(root, assemble(replace(source, files=tested), reading, splitting, progress))
+    dataset = _usable(assemble(replace(source, files=tested), reading, splitting, progress))
     if not rest:
         return dataset.manifest()
     # The other images need not be readable: they only show what the test set shares with them.
@@ -93,9 +93,7 @@ def _pictures(
     return [(p, told) for file, told in files for p in file.pictures if screening.passed(p)]
 
 
-def _usable(root: Path, dataset: Dataset) -> Dataset:
+def _usable(dataset: Dataset) -> Dataset:
     if not dataset.split.entries:
-        reasons = dataset.screening.unreadable | dataset.screening.pictureless
-        listing = examples([f"{path} ({reason})" for path, reason in reasons.items()])
-        raise DataError(f"No image in {root} can be read: {listing}.")
+        raise dataset.screening.nothing_passed()
     return dataset

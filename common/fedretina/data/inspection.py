@@ -63,6 +63,7 @@ def inspect_data(
         "leaks": [{"kind": "picture", **_leak(group)} for group in flaws.shared_pictures]
         + [{"kind": "patient", "patient": g[0].patient, **_leak(g)} for g in flaws.shared_patients],
         "warnings": [finding.note for finding in findings],
+        "details": [detail for finding in findings for detail in finding.details],
     }
     return Inspection(document, findings)
 

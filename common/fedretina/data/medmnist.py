@@ -24,9 +24,10 @@ def pictures_in(path: Path) -> dict[Split, list[Contents]]:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         with np.load(path) as archive:
             splits = [split for split in SPLITS if f"{split}_images" in archive]
-        if not splits:
+        found = {split: list(_pictures(str(path), digest, f"{split}_images")) for split in splits}
+        if not any(found.values()):
             raise UnreadableImageError("it has no train_images, val_images or test_images")
-        return {split: list(_pictures(str(path), digest, f"{split}_images")) for split in splits}
+        return found
 
 
 def read_archive(path: Path, labels: LabelReader) -> list[tuple[Contents, Labelled]]:

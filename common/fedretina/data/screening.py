@@ -10,7 +10,7 @@ import numpy as np
 from fedretina.data.contents import Contents, on_every_core
 from fedretina.data.findings import Finding
 from fedretina.data.manifest import Picture
-from fedretina.errors import DataError
+from fedretina.errors import DataError, examples
 from fedretina.features.store import RowStore
 from fedretina.imaging.decode import read_pixels
 from fedretina.imaging.unreadable import NoPictureError, TooLargeError, UnreadableImageError
@@ -34,6 +34,10 @@ class Screening:
 
     def passed(self, picture: Picture) -> bool:
         return picture.path not in self.unreadable and picture.path not in self.pictureless
+
+    def nothing_passed(self) -> DataError:
+        reasons = [f"{path} ({why})" for path, why in (self.unreadable | self.pictureless).items()]
+        return DataError(f"No image can be read: {examples(reasons)}. Export them again.")
 
     def findings(self) -> list[Finding]:
         kinds = (

@@ -1,0 +1,44 @@
+"""The pictures in files and folders, for commands that need no labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedretina.data.contents import Contents, survey
+from fedretina.data.files import list_path
+from fedretina.data.findings import Finding
+from fedretina.data.manifest import Picture
+from fedretina.data.medmnist import pictures_in
+from fedretina.data.screening import screen
+from fedretina.errors import DataError
+from fedretina.progress import Progress, silent
+from fedretina.settings.reading import Decoding
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    # In the order given. A volume's frames follow each other.
+    pictures: list[Picture]
+    findings: list[Finding]
+
+
+def read_unlabelled(
+    paths: Sequence[Path], decoding: Decoding, progress: Progress = silent
+) -> Unlabelled:
+    """Takes every frame of a volume, unless `decoding` chooses some."""
+    for path in paths:
+        if not path.exists():
+            raise DataError(f"{path} does not exist. Give image files, or folders of them.")
+    skip = decoding.skip_unreadable
+    listings = [list_path(path, skip_unreadable=skip) for path in paths]
+    surveyed = iter(survey([image for listing in listings for image in listing.images], progress))
+    files: list[Contents] = []
+    for listing in listings:
+        files += (next(surveyed).with_frames(decoding.frames) for _ in listing.images)
+        for archive in [] if listing.images else listing.archives:
+            files += (image for split in pictures_in(archive).values() for image in split)
+    refused = {path: reason for listing in listings for path, reason in listing.refused().items()}
+    screening = screen(files, refused, skip=skip, progress=progress)
+    if not (pictures := [p for file in files for p in file.pictures if screening.passed(p)]):
+        raise screening.nothing_passed()
+    return Unlabelled(pictures, screening.findings())

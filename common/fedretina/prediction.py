@@ -1,0 +1,72 @@
+"""`predict`: a stored model at work on image files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from fedretina.data.findings import Finding
+from fedretina.data.manifest import Picture
+from fedretina.data.unlabelled import read_unlabelled
+from fedretina.features.scoring import logits_of, probabilities_of
+from fedretina.models.stored import StoredModel, open_model
+from fedretina.progress import Progress, silent
+from fedretina.records import Array
+from fedretina.runs.folder import check_file_free
+from fedretina.runs.tables import prediction_table, write_csv
+from fedretina.settings.predicting import Predicting
+
+_DILUTED = Finding(
+    "Each volume has the mean over all its frames, in which a small lesion can be lost. "
+    "--frames central:N keeps to the middle ones."
+)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    # A path for each row of probabilities.
+    paths: list[str]
+    probabilities: Array
+    # What the model saw, which is more than the rows if volumes were averaged.
+    pictures: list[Picture]
+    findings: list[Finding]
+
+
+def predict(
+    model: StoredModel, paths: Sequence[Path], predicting: Predicting, progress: Progress = silent
+) -> Predictions:
+    """A row for each image or frame in the files, and in those below the folders."""
+    found = read_unlabelled(paths, predicting, progress)
+    pictures = found.pictures
+    probabilities = probabilities_of(logits_of(model, pictures, predicting.device, progress))
+    each = Predictions([p.path for p in pictures], probabilities, pictures, found.findings)
+    if not predicting.per_volume:
+        return each
+    if not predicting.frames and any(picture.volume for picture in pictures):
+        each = replace(each, findings=[*each.findings, _DILUTED])
+    return _by_volume(each)
+
+
+def predict_to_csv(
+    run: Path,
+    paths: Sequence[Path],
+    out: Path,
+    predicting: Predicting,
+    *,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Predictions:
+    check_file_free(out, overwrite=overwrite)
+    model = open_model(run)
+    predictions = predict(model, paths, predicting, progress)
+    write_csv(out, *prediction_table(predictions.paths, predictions.probabilities, model.card))
+    return predictions
+
+
+def _by_volume(each: Predictions) -> Predictions:
+    rows: dict[str, list[int]] = {}
+    for row, picture in enumerate(each.pictures):
+        rows.setdefault(picture.volume or picture.path, []).append(row)
+    means = np.array([each.probabilities[own].mean(axis=0) for own in rows.values()])
+    return replace(each, paths=list(rows), probabilities=means)

@@ -1,0 +1,13 @@
+"""The settings of `predict`."""
+
+from pydantic import Field
+
+from fedretina.settings.fields import Device
+from fedretina.settings.reading import Decoding
+
+
+class Predicting(Decoding):
+    device: Device = Field("auto", description="Where the backbone runs: auto, cpu or cuda.")
+    per_volume: bool = Field(
+        False, description="One row for a volume, with the mean over its frames."
+    )
