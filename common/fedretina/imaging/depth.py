@@ -21,3 +21,15 @@ def to_8_bits(samples: Array, bits: int = 16) -> Array:
     if bits >= 16:
         bits = next(depth for depth in _USUAL_DEPTHS if brightest < 2**depth)
     return np.asarray(samples.astype(np.uint16) >> (bits - 8), np.uint8)
+
+
+def signed_to_8_bits(samples: Array, bits: int) -> Array:
+    """Black is the lowest value that the depth allows, if the picture uses negative ones."""
+    lowest, highest = int(samples.min()), int(samples.max())
+    # Many devices call their samples signed, and have only noise below zero.
+    if -lowest <= highest / 4:
+        return to_8_bits(np.maximum(samples, 0), bits if bits >= 16 else bits - 1)
+    if bits >= 16:
+        reach = max(-lowest, highest + 1)
+        bits = next((depth for depth in _USUAL_DEPTHS if reach <= 2 ** (depth - 1)), 16)
+    return to_8_bits(samples.astype(np.int64) + 2 ** (bits - 1), bits)

@@ -12,11 +12,9 @@ from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
 from pydicom.pixels.utils import pixel_array
 
 from fedretina.imaging import raster
-from fedretina.imaging.depth import to_8_bits
+from fedretina.imaging.depth import signed_to_8_bits, to_8_bits
 from fedretina.imaging.unreadable import NoPictureError, UnreadableImageError, check_limits
 from fedretina.records import Array
-
-_PIXEL_DATA_HEADER_BYTES = 12
 
 # Real devices break small rules of the standard, and pydicom's warnings quote patients' details.
 warnings.filterwarnings("ignore", module=r"pydicom\.")
@@ -46,13 +44,15 @@ def decode(file: BinaryIO, frame: int, at_least: int | None) -> Array:
     header = read_header(file)
     syntax, meaning = syntax_of(header), header.PhotometricInterpretation
     if syntax == uid.JPEGBaseline8Bit and header.SamplesPerPixel == 3:
-        file.seek(_PIXEL_DATA_HEADER_BYTES, io.SEEK_CUR)
+        # Past the element's tag and length. Some devices leave out the VR between the two.
+        if file.read(8)[4:6] in (b"OB", b"OW"):
+            file.read(4)
         jpeg = io.BytesIO(get_frame(file, frame, number_of_frames=frame_count(header)))
         # pydicom would convert the colours a second time if the JPEG has an Adobe marker. It is
         # needed only for RGB that the JPEG itself does not declare.
         if meaning != "RGB" or {"jfif", "adobe"} & set(raster.open_image(jpeg).info):
             return raster.decode(jpeg, 0, at_least)
-    samples = _samples(file, syntax, frame)
+    samples = _samples(file, header, frame)
     if meaning == "PALETTE COLOR":
         return to_8_bits(apply_color_lut(samples, header)[..., :3])
     if samples.ndim == 3:
@@ -61,14 +61,18 @@ def decode(file: BinaryIO, frame: int, at_least: int | None) -> Array:
     return ~grey if meaning == "MONOCHROME1" else grey
 
 
-def _samples(file: BinaryIO, syntax: uid.UID, frame: int) -> Array:
+def _samples(file: BinaryIO, header: Dataset, frame: int) -> Array:
+    syntax = syntax_of(header)
     try:
-        available = get_decoder(syntax).is_available
+        decoder = get_decoder(syntax)
     except NotImplementedError:
         raise UnreadableImageError(
             f"it is stored as {syntax.name}; export it uncompressed"
         ) from None
-    if not available:
+    # Pillow offers itself for these compressions, but stops at 8 bits in JPEG and in colour.
+    deep = header.get("BitsStored", 8) > 8
+    past_pillow = deep and (syntax == uid.JPEGExtended12Bit or header.SamplesPerPixel > 1)
+    if not decoder.is_available or (past_pillow and decoder.available_plugins == ("pillow",)):
         raise UnreadableImageError(
             f"its compression, {syntax.name}, needs a decoder: pip install 'pylibjpeg[all]'"
         )
@@ -84,9 +88,7 @@ def _grey(samples: Array, header: Dataset) -> Array:
         # The linear window of PS3.3 C.11.2.1.2.1; the first one is the default view.
         values = apply_modality_lut(samples, header).astype(np.float32)
         return to_8_bits(np.clip((values - np.ravel(centres)[0] + 0.5) / (width - 1) + 0.5, 0, 1))
-    if samples.dtype.kind != "i":
-        return to_8_bits(samples, header.get("BitsStored", 16))
-    if samples.min() < 0:
-        return to_8_bits(samples.astype(np.int64) + 2 ** (header.BitsStored - 1), header.BitsStored)
-    # Many devices call their samples signed, and use no negative one.
-    return to_8_bits(samples, 16 if header.BitsStored == 16 else header.BitsStored - 1)
+    bits = header.get("BitsStored", 16)
+    return (
+        signed_to_8_bits(samples, bits) if samples.dtype.kind == "i" else to_8_bits(samples, bits)
+    )

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
-from fedretina.imaging.depth import to_8_bits
+from fedretina.imaging.depth import signed_to_8_bits, to_8_bits
 from fedretina.imaging.unreadable import (
     MOST_FRAMES,
     UnreadableImageError,
@@ -64,7 +64,8 @@ def decode(file: BinaryIO, page: int, at_least: int | None) -> Array:
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips at 255, which would turn the scan white.
-        grey = to_8_bits(np.asarray(image))
+        samples = np.asarray(image)
+        grey = signed_to_8_bits(samples, 16) if image.mode == "I" else to_8_bits(samples)
         return ~grey if _is_negative(image) else grey
     if image.has_transparency_data:
         return _on_black(np.array(image.convert("RGBA")))

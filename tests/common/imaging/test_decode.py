@@ -11,7 +11,8 @@ from clinic_files import encoded, picture, pixels_of, write, write_dicom
 from fedretina.data.files import identify
 from fedretina.errors import DataError
 from fedretina.imaging.decode import UnreadableImageError, read_pixels
-from fedretina.imaging.preprocess import preprocess
+from fedretina.imaging.pipeline import CLEAN, Pipeline
+from fedretina.imaging.preprocess import network_inputs
 
 GREY, COLOUR = picture(1), picture(2, colour=True)
 
@@ -79,10 +80,11 @@ def test_16_bits_give_the_8_bit_twin(tmp_path, kind, factor):
     [
         (GREY * np.uint16(257)).astype(">u2"),
         GREY * np.int32(257),
+        GREY * np.int32(257) - 2**15,
         GREY / np.float32(255),
         GREY.astype(np.float32),
     ],
-    ids=["big-endian", "32 bits", "0 to 1", "0.0 to 255.0"],
+    ids=["big-endian", "32 bits", "signed", "0 to 1", "0.0 to 255.0"],
 )
 def test_other_tiff_samples_give_the_8_bit_twin(tmp_path, samples):
     assert_close(pixels_of(write(tmp_path / "a.tif", encoded(samples, "TIFF"))), GREY)
@@ -122,6 +124,27 @@ def test_a_jpeg_is_reduced_no_further_than_asked(tmp_path, at_least, height):
     path = write(tmp_path / "a.jpg", encoded(picture(1, True, (640, 400)), "JPEG", quality=95))
     expected = np.asarray(Image.open(path).reduce(400 // height))
     assert_close(pixels_of(path, at_least), expected, within=6)
+
+
+ROWS, COLUMNS = np.ogrid[-150:150, -200:200]
+RETINA = picture(3, True, (400, 300)) // 4 + np.uint8([150, 60, 20])
+ROUND = RETINA * (np.hypot(ROWS, COLUMNS) < 140)[..., None]
+
+
+@pytest.mark.parametrize(
+    "photo",
+    [0 * ROUND, ROUND // 25, RETINA, ROUND[50:-50], ROUND[..., 1], RETINA[:1, :1]],
+    ids=["black", "very dark", "borderless", "cut off", "red-free", "one pixel"],
+)
+def test_a_poor_photograph_still_gives_an_input(tmp_path, photo):
+    (only,) = identify([write(tmp_path / "a.jpg", encoded(photo, "JPEG"))])
+    pipeline = Pipeline(
+        modality="fundus", preprocess="resize", size=(224, 224), pooling="mean", precision="float32"
+    )
+    (result,) = network_inputs(only, pipeline, [CLEAN])
+    assert result.shape == (224, 224, 3)
+    middle = photo[len(photo) // 2, photo.shape[1] // 2]
+    assert np.abs(result[112, 112].astype(int) - middle).max() <= 6
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "BMP"])
@@ -189,4 +212,5 @@ def test_a_damaged_file_gives_pixels_or_a_reason(sound_files, kind, changes):
     except (UnreadableImageError, DataError):
         assert changes
     else:
-        assert (pixels.dtype, preprocess(pixels, "resize").shape) == (np.uint8, (224, 224, 3))
+        assert (pixels.dtype, pixels.size > 0) == (np.uint8, True)
+        assert pixels.shape[2:] in ((), (3,))

@@ -33,6 +33,8 @@ def jpeg_2000(samples):
         (GREY * np.uint16(257), {"bits": 16}),
         (TWELVE.astype(np.int16), {"bits": 16}),
         (TWELVE.astype(np.int16) - 2048, {"bits": 12}),
+        (TWELVE.astype(np.int16) - 2048, {"bits": 16}),
+        (TWELVE.astype(np.int16) - 30 * (GREY == 0).astype(np.int16), {"bits": 16}),
         (TWELVE, {"bits": 12, "WindowCenter": 2048, "WindowWidth": 4096}),
         (
             GREY + np.uint16(1100),
@@ -78,6 +80,12 @@ UNMARKED = Image.frombytes("YCbCr", (48, 32), COLOUR.tobytes())
 )
 def test_the_colours_of_a_jpeg_are_converted_once(tmp_path, meaning, stream):
     path = write_dicom(tmp_path / "a", [COLOUR], meaning, 8, uid.JPEGBaseline8Bit, [stream])
+    np.testing.assert_allclose(pixels_of(path).astype(int), COLOUR, atol=4)
+
+
+def test_a_jpeg_whose_element_lacks_its_vr_is_read(tmp_path):
+    path = write_dicom(tmp_path / "a", [COLOUR], "YBR_FULL", 8, uid.JPEGBaseline8Bit, [JPEG])
+    write(path, path.read_bytes().replace(b"\xe0\x7f\x10\0OB\0\0", b"\xe0\x7f\x10\0"))
     np.testing.assert_allclose(pixels_of(path).astype(int), COLOUR, atol=4)
 
 
@@ -152,11 +160,12 @@ def test_a_truncated_file_is_refused(tmp_path, length):
 
 
 @pytest.mark.parametrize(
-    ("syntax", "remedy"), [(uid.JPEGLosslessSV1, "pip install"), (uid.MPEG2MPML, "export")]
+    ("syntax", "remedy"),
+    [(uid.JPEGLosslessSV1, "pip"), (uid.JPEGExtended12Bit, "pip"), (uid.MPEG2MPML, "export")],
 )
 def test_a_compression_without_a_decoder_names_the_remedy(tmp_path, syntax, remedy):
     with pytest.raises(UnreadableImageError, match=remedy):
-        pixels_of(write_dicom(tmp_path / "a", [GREY], syntax=syntax, streams=[b"\0\0"]))
+        pixels_of(write_dicom(tmp_path / "a", [TWELVE], bits=12, syntax=syntax, streams=[b"\0\0"]))
 
 
 @pytest.mark.parametrize(
