@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -73,7 +74,9 @@ def _workbook(path: Path, content: bytes) -> list[Iterable[Sequence[str]]]:
 def _text_table(path: Path, content: bytes) -> Iterator[Sequence[str]]:
     from charset_normalizer import from_bytes
 
-    decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    fitting = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10)
+    # Valid UTF-8 is no accident, even where the library finds Windows-1252 more readable.
+    decoded = min(fitting, key=lambda match: match.encoding != "utf_8", default=None)
     if decoded is None or "\0" in (text := str(decoded)):
         raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. {_SAVE_AS}")
     lines = io.StringIO(text, newline=None).readlines()
@@ -92,7 +95,8 @@ def _text_table(path: Path, content: bytes) -> Iterator[Sequence[str]]:
 
 def _separator(lines: Sequence[str]) -> str:
     """The one on most lines, since a title may hold another. DDR's tables have only spaces."""
-    sample = [line for line in lines[:_SAMPLE_LINES] if line.strip()]
+    unquoted = re.sub(r'"[^"]*"', "cell", "".join(lines[:_SAMPLE_LINES]))
+    sample = [line for line in unquoted.split("\n") if line.strip()]
     counts = {mark: sum(mark in line for line in sample) for mark in _SEPARATORS}
     best = max(counts, key=counts.__getitem__)
     return best if counts[best] > len(sample) // 10 else " "

@@ -6,7 +6,7 @@ import zipfile
 
 import openpyxl
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from clinic_files import by_name, manifest_of, write, write_images
@@ -214,6 +214,8 @@ def test_a_workbook_counts_as_unpacked(images, monkeypatch):
 
 
 @settings(max_examples=150)
+@example(sites=["", "0€", "€a€"], separator=",", encoding="utf-8", quoting=csv.QUOTE_MINIMAL)
+@example(sites=["|", "|\n|", "|\n|"], separator=",", encoding="utf-8", quoting=csv.QUOTE_MINIMAL)
 @given(
     st.lists(st.text("aZ09 ,;\"'|\t\néß€=", max_size=8).map(str.strip), min_size=3, max_size=3),
     st.sampled_from(",;\t"),
