@@ -47,7 +47,7 @@ def score_and_keep(visit: Visit, request: Finish) -> Tested:
                 "synthetic": card.synthetic,
                 "warnings": [warnings.SYNTHETIC] * card.synthetic
                 + list(read_frozen(visit.folder).manifest.notes)
-                + warnings.about_test(shared.observed, card.classes),
+                + warnings.about_test(shared, card.classes),
                 "threshold": card.threshold,
                 "test": figures(shared, card.classes),
                 "alone": alone and without_joining(shared, alone, card.classes),

@@ -1,7 +1,6 @@
 """One robustness test from start to end: send the model out, and pool what the sites count."""
 
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 
 from fedretina.errors import DataError
@@ -15,7 +14,7 @@ from fedretina.protocol.checks import Dimensions
 from fedretina.protocol.messages import Audit
 from fedretina.runs import documents, warnings
 from fedretina.runs.folder import Workspace
-from fedretina.runs.robustness import headline_views, shift_figures
+from fedretina.runs.robustness import headline_views, pooled_shift_figures, shift_figures
 from fedretina.settings.scoring import Auditing
 from fedretina_server.federation import Federation, total
 from fedretina_server.transport import Transport
@@ -66,19 +65,18 @@ def audit(
         return results(_pooled(parts), [views[position] for position in request.group_views])
 
     synthetic = card.synthetic or any(reply.synthetic for reply in replies.values())
-    overall = shift_figures(views, pooled, card.classes)
+    overall = pooled_shift_figures(views, pooled, card.classes)
     groups = sorted({name for reply in replies.values() for name in reply.groups})
     documents.write_metrics(
         workspace.result,
         {
-            "fedretina": version("fedretina"),
             "run_id": card.run_id,
             "classes": card.classes,
             "synthetic": synthetic,
             "warnings": [warnings.SYNTHETIC] * synthetic
             + notes
             + warnings.about_absences(sites.absences, sites.exchanges)
-            + warnings.about_test(pooled[0].observed, card.classes),
+            + warnings.about_test(pooled[0], card.classes),
             "exchanges": sites.exchanges,
             "model": card.model_dump(),
             "threshold": card.threshold,

@@ -1,12 +1,12 @@
 """One training run from start to end: prepare, fit, calibrate, test, and write the result."""
 
 from collections.abc import Mapping
-from importlib.metadata import version
 
 from fedretina.learning.head import Head
 from fedretina.learning.scope import backbone_part
 from fedretina.learning.temperature import calibrated
 from fedretina.metrics.comparison import without_joining
+from fedretina.metrics.curves import curves
 from fedretina.metrics.figures import Json, figures, point_figures
 from fedretina.metrics.ranking import youden_threshold
 from fedretina.metrics.summary import Tally
@@ -102,21 +102,20 @@ def _metrics(
         }
 
     return {
-        "fedretina": version("fedretina"),
         "run_id": card.run_id,
         "classes": classes,
         "synthetic": card.synthetic,
         "warnings": [warnings.SYNTHETIC] * card.synthetic
         + training.warnings
         + warnings.about_absences(sites.absences, sites.exchanges)
-        + warnings.about_test(test.observed, classes),
+        + warnings.about_test(test, classes),
         "exchanges": sites.exchanges,
         "missed_exchanges": {name: len(reasons) for name, reasons in sites.absences.items()},
         "backbone": training.backbone.spec.fingerprint,
         "chosen": fitted.chosen,
         "threshold": card.threshold,
         "validation": point_figures(validation, classes),
-        "test": figures(test, classes),
+        "test": figures(test, classes) | {"curves": curves(test.observed, classes)},
         "alone": against_alone(*tested.values()),
         "sites": {name: site(name) for name in tested},
     }

@@ -8,6 +8,7 @@ import numpy as np
 from fedretina.data.manifest import Manifest, labels_of, patients_of
 from fedretina.errors import DataError
 from fedretina.features.scoring import logits_of, probabilities_of
+from fedretina.metrics.curves import curves
 from fedretina.metrics.figures import figures
 from fedretina.metrics.summary import summarize
 from fedretina.models.stored import ModelCard, open_model
@@ -62,11 +63,13 @@ def evaluate(
                 "synthetic": synthetic,
                 "warnings": [warnings.SYNTHETIC] * synthetic
                 + warnings.about_sites({name: m.notes for name, m in sites.items()})
-                + warnings.about_test(test.observed, card.classes),
+                + warnings.about_test(test, card.classes),
                 "exchanges": 0,
                 "left_out": left_out,
+                "model": card.model_dump(),
                 "threshold": card.threshold,
-                "test": figures(test, card.classes),
+                "test": figures(test, card.classes)
+                | {"curves": curves(test.observed, card.classes)},
                 "sites": {name: figures(s, card.classes) for name, s in summaries.items()},
             },
         )

@@ -31,8 +31,7 @@ def ece_sweep(scores: ArrayLike, labels: ArrayLike) -> float | None:
 
 
 def ece_of(histogram: Histogram) -> Array:
-    scores = histogram.score_sums / np.maximum(histogram.counts, 1)
-    return _error(histogram, np.minimum(scores * ECE_BINS, ECE_BINS - 1).astype(np.intp), ECE_BINS)
+    return _error(histogram, histogram.equal_width(ECE_BINS), ECE_BINS)
 
 
 def ece_sweep_of(histogram: Histogram) -> Array:

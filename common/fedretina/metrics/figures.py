@@ -37,23 +37,27 @@ def measure(tally: Tally, classes: Sequence[str]) -> Measures:
     sensitivity = ratio(hits, actual)
     specificity = ratio(others - (predicted - hits), others)
     binary = len(classes) == 2
-    confidence = tally.by_class[1] if binary else tally.top_label
 
     def by_class(values: Array) -> Array | Mapping[str, Array]:
         return values[:, 1] if binary else dict(zip(classes, values.T, strict=True))
 
     return {
         "accuracy": ratio(hits.sum(axis=1), total),
-        "balanced_accuracy": _mean_of_defined(sensitivity),
+        "balanced_accuracy": balanced_accuracy(tally),
         "auc": tally_auc(tally),
-        "ece": ece_of(confidence),
-        "ece_sweep": ece_sweep_of(confidence),
+        "ece": ece_of(tally.confidence),
+        "ece_sweep": ece_sweep_of(tally.confidence),
         # With two classes the convention counts the positive class's error alone.
         "brier": ratio(tally.squared_error / (2 if binary else 1), total),
         "loss": ratio(tally.class_losses.sum(axis=1), total),
         "sensitivity": by_class(sensitivity),
         "specificity": by_class(specificity),
     }
+
+
+def balanced_accuracy(tally: Tally) -> Array:
+    """The mean sensitivity of the classes that occur."""
+    return _mean_of_defined(ratio(tally.confusion.diagonal(axis1=1, axis2=2), tally.class_counts))
 
 
 def tally_auc(tally: Tally) -> Array:

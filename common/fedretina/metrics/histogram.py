@@ -49,6 +49,11 @@ class Histogram(Record):
             score_sums=sum_by(index, weights * scores, size),
         )
 
+    def equal_width(self, bins: int) -> Array:
+        """For each column, which of `bins` equally wide ranges of score it lies in."""
+        scores = self.score_sums / np.maximum(self.counts, 1)
+        return np.asarray(np.minimum(scores * bins, bins - 1), np.intp)
+
     def __add__(self, other: Self) -> Self:
         bins = np.union1d(self.bins, other.bins)
 

@@ -36,6 +36,11 @@ class Tally(Record):
     def class_counts(self) -> Array:
         return np.asarray(self.confusion.sum(axis=2))
 
+    @property
+    def confidence(self) -> Histogram:
+        """What calibration is judged on: the second of two classes, or else the likeliest."""
+        return self.by_class[1] if len(self.by_class) == 2 else self.top_label
+
 
 class Summary(Sums):
     observed: Tally

@@ -1,7 +1,9 @@
 """The JSON files of a run folder."""
 
 import json
+import platform
 from collections.abc import Iterable
+from importlib.metadata import version
 from pathlib import Path
 
 from fedretina.metrics.figures import Json
@@ -11,10 +13,19 @@ FORMAT = 1
 METRICS = "metrics.json"
 ROUNDS = "rounds.jsonl"
 CONFIG = "config.toml"
+REPORT = "report.html"
+_LIBRARIES = ("flwr", "torch", "timm", "numpy")
+
+
+def software() -> Json:
+    """The versions on the machine that writes a result."""
+    libraries = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    return {"fedretina": version("fedretina"), "libraries": libraries}
 
 
 def write_metrics(folder: Path, metrics: Json) -> None:
-    text = json.dumps({"format": FORMAT, **metrics}, indent=2, allow_nan=False, ensure_ascii=False)
+    whole = {"format": FORMAT, **software(), **metrics}
+    text = json.dumps(whole, indent=2, allow_nan=False, ensure_ascii=False)
     write_atomically(folder / METRICS, f"{text}\n".encode(errors="backslashreplace"))
 
 

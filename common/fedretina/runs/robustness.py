@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fedretina.imaging.pipeline import View
 from fedretina.metrics.comparison import under_shift
+from fedretina.metrics.curves import curves
 from fedretina.metrics.figures import Json
 from fedretina.metrics.summary import Summary
 
@@ -32,3 +33,14 @@ def shift_figures(
     for view, result in zip(views[1:], results[1:], strict=True):
         severities.setdefault(view.shift, {})[str(view.severity)] = result
     return {"shifts": shifts, "severities": severities}
+
+
+def pooled_shift_figures(
+    views: Sequence[View], summaries: Sequence[Summary], classes: Sequence[str]
+) -> Json:
+    """Like `shift_figures`, with the curves of each headline shift."""
+    result = shift_figures(views, summaries, classes)
+    for position in headline_views(views):
+        name, points = views[position].shift, curves(summaries[position].observed, classes)
+        result["shifts"][name] = result["shifts"][name] | {"curves": points}
+    return result

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from fedretina.metrics.figures import never_predicted
-from fedretina.metrics.summary import Tally
+from fedretina.metrics.figures import balanced_accuracy, interval, never_predicted
+from fedretina.metrics.summary import Summary
 
 SYNTHETIC = "The images are synthetic: these figures say nothing about real eyes."
+# With fewer, a class of which none was missed may still have a sensitivity below 90%.
+FEWEST_IMAGES = 30
+WIDEST_INTERVAL = 0.2
 
 
 def about_sites(notes: Mapping[str, Sequence[str]]) -> list[str]:
@@ -28,9 +31,26 @@ def about_absences(absences: Mapping[str, Sequence[str]], exchanges: int) -> lis
     ]
 
 
-def about_test(test: Tally, classes: Sequence[str]) -> list[str]:
-    if not test.confusion.any():
+def about_test(test: Summary, classes: Sequence[str]) -> list[str]:
+    if not test.observed.confusion.any():
         return ["There are no test images, so nothing shows how good the model is."]
-    if unused := never_predicted(test, classes):
-        return [f"The model never predicts {', '.join(unused)} on the test images."]
-    return []
+    notes = []
+    if unused := never_predicted(test.observed, classes):
+        notes.append(f"The model never predicts {', '.join(unused)} on the test images.")
+    if reason := _why_too_small(test, classes):
+        notes.append(f"The test set is too small to tell how good the model is: {reason}.")
+    return notes
+
+
+def _why_too_small(test: Summary, classes: Sequence[str]) -> str | None:
+    counts = dict(zip(classes, test.observed.class_counts[0], strict=True))
+    if few := [f"{count} of {name}" for name, count in counts.items() if count < FEWEST_IMAGES]:
+        return f"each class needs {FEWEST_IMAGES} images, and it has {', '.join(few)}"
+    # Sites send no patient counts. But only a class of a handful can vanish from a resample.
+    smallest = zip(classes, test.replicates.class_counts.min(axis=0), strict=True)
+    if narrow := [name for name, count in smallest if not count]:
+        return f"its images of {', '.join(narrow)} come from a handful of patients"
+    bounds = interval(balanced_accuracy(test.replicates))
+    if bounds and bounds[1] - bounds[0] > WIDEST_INTERVAL:
+        return f"the balanced accuracy could be anywhere from {bounds[0]:.0%} to {bounds[1]:.0%}"
+    return None
