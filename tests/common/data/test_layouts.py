@@ -1,11 +1,14 @@
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
-from clinic_files import by_name, manifest_of, picture, write, write_dicom, write_images
+from clinic_files import by_name, encoded, manifest_of, picture, write, write_dicom, write_images
 from fedretina.data.dataset import read_test_images
+from fedretina.data.manifest import Manifest
 from fedretina.errors import DataError, InputError
+from fedretina.records import pack, unpack
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Labelling, Splitting
 from fedretina_client.config import from_node_config
@@ -168,3 +171,21 @@ def test_vendor_files_are_counted_and_refused(clean, tmp_path):
     assert (len(manifest.entries), manifest.notes[0][:7]) == (3, "5 files")
     with pytest.raises(DataError, match="Export"):
         manifest_of(write(tmp_path / "only/a.e2e", "vendor").parent, skip_unreadable=True)
+
+
+def test_ddr_is_read_as_published(tmp_path):
+    for split in ("train", "valid", "test"):
+        write_images(tmp_path, f"{split}/007-1-000.jpg", f"{split}/007-2-000.jpg")
+        write(tmp_path / f"{split}.txt", "007-1-000.jpg 2\n007-2-000.jpg 5\n")
+    manifest = manifest_of(tmp_path, "dr")
+    assert [row[::2] for row in splits_and_labels(manifest)] == [("test", 1), *[("train", 1)] * 2]
+    assert manifest.notes[0].startswith("3 images are ungraded")
+
+
+def test_a_name_that_is_not_utf_8_reaches_a_site_intact(tmp_path):
+    folder = tmp_path / "CNV" / os.fsdecode(b"M\xfcller")
+    for name in ("a.png", "b.png"):
+        write(folder / name, encoded(picture(1), "PNG"))
+    manifest = manifest_of(tmp_path)
+    assert manifest.details
+    assert unpack(Manifest, pack(manifest)) == manifest
