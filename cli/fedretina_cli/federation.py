@@ -7,19 +7,39 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedretina.service_log import note
 from fedretina.settings.fields import validated
-from fedretina_cli.options import Given, Out, settings_options
-from fedretina_cli.service_log import note
-from fedretina_cli.terminal import say, warn
+from fedretina.settings.reading import Reading
+from fedretina.settings.run import Settings
+from fedretina.settings.scoring import Auditing
+from fedretina_cli.options import (
+    Config,
+    Given,
+    Out,
+    Overwrite,
+    Preset,
+    Resume,
+    Run,
+    settings_options,
+)
+from fedretina_cli.terminal import progress_bars, say, warn
 from fedretina_server.deployment.endpoint import OwnCertificate, Setup
 
 if TYPE_CHECKING:
     from fedretina_server.deployment.folder import FederationFolder
 
 commands = typer.Typer(help="Coordinate a real federation.", no_args_is_help=True)
+runs = typer.Typer(help="Train a model at the sites, or test one there.", no_args_is_help=True)
+commands.add_typer(runs, name="run")
 
 Folder = Annotated[Path, typer.Option("--folder", help="The federation's folder.")]
 FOLDER = Path("federation")
+Sites = Annotated[
+    str | None,
+    typer.Option(help="The sites to ask, separated by commas. Default: all that have the role."),
+]
+# Each site decides these for itself, and the sites are counted rather than dealt.
+_NOT_ASKED = {*Reading.model_fields, "data", "partition", "epochs", "workers", "device", "clients"}
 
 
 @commands.command()
@@ -108,6 +128,60 @@ def status(folder: Folder = FOLDER) -> None:
         say("  No site has been added.")
     if down:
         raise down
+
+
+@runs.command()
+@settings_options(Settings, without=_NOT_ASKED)
+def train(
+    given: Given,
+    out: Out,
+    folder: Folder = FOLDER,
+    sites: Sites = None,
+    preset: Preset = None,
+    config: Config = None,
+    overwrite: Overwrite = False,
+    resume: Resume = False,
+) -> None:
+    """Train one model on the training sites' images."""
+    from fedretina_cli.results import show_result
+    from fedretina_server.deployment.runs import roster_of, train
+
+    federation = _open(folder)
+    roster = roster_of(federation, "training", sites)
+    with progress_bars() as progress:
+        train(
+            federation,
+            roster,
+            given,
+            out,
+            preset=preset,
+            config=config,
+            overwrite=overwrite,
+            resume=resume,
+            progress=progress,
+        )
+    show_result(out)
+
+
+@runs.command()
+@settings_options(Auditing, without=_NOT_ASKED | {"reply_timeout"})
+def robustness(
+    given: Given,
+    run: Run,
+    out: Out,
+    folder: Folder = FOLDER,
+    sites: Sites = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score a trained model under image shifts, on the robustness sites' images."""
+    from fedretina_cli.results import show_result
+    from fedretina_server.deployment.runs import robustness, roster_of
+
+    federation = _open(folder)
+    roster = roster_of(federation, "robustness", sites)
+    with progress_bars() as progress:
+        robustness(federation, roster, given, run, out, overwrite=overwrite, progress=progress)
+    show_result(out)
 
 
 @commands.command()

@@ -1,5 +1,116 @@
 """A hospital's commands."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from fedretina.errors import InputError, RunError
+from fedretina.service_log import note
+from fedretina.settings.fields import validated
+from fedretina_cli.options import Given, settings_options
+from fedretina_cli.terminal import progress_bars, say, say_table, warn
+from fedretina_client.deployment.policy import Policy
+
+if TYPE_CHECKING:
+    from fedretina_client.deployment.folder import SiteFolder
+
 commands = typer.Typer(help="Take part in a federation.", no_args_is_help=True)
+
+Folder = Annotated[Path, typer.Option("--folder", help="The site's folder.")]
+FOLDER = Path("site")
+
+
+@commands.command()
+@settings_options(Policy)
+def init(
+    given: Given,
+    kit: Annotated[Path, typer.Argument(help="The kit.toml from the coordinator.")],
+    folder: Folder = FOLDER,
+) -> None:
+    """Make the site's key and its policy, and the card that the coordinator needs."""
+    from fedretina.enrolment.documents import Kit, read_document
+    from fedretina.models.weights import pretrained
+    from fedretina_client.deployment.folder import SiteFolder
+
+    policy = validated(Policy, given)
+    site = SiteFolder.create(folder, read_document(Kit, kit), policy)
+    say(f"The site is in {folder}. Its policy is {folder / site.policy_file.name}.")
+    say(f"The kit's fingerprint is {site.kit().fingerprint}; the coordinator must have the same.")
+    say(f"Send the coordinator {folder / site.card_file.name}, which holds no secret.")
+    say(f"The key's fingerprint is {site.card().fingerprint}")
+    # The only download that a site ever makes. A robustness site is sent the model that it tests.
+    for model in policy.models if policy.role == "training" else ():
+        try:
+            pretrained(model, policy.weights_of(model))
+        except InputError as error:
+            warn(str(error))
+
+
+@commands.command()
+def check(folder: Folder = FOLDER) -> None:
+    """Check the data, weights, disk, version, connection, certificate, clock and key."""
+    from fedretina_client.deployment.checks import run_checks
+
+    failed = []
+    with progress_bars() as progress:
+        findings = list(run_checks(_open(folder), progress))
+    for finding in findings:
+        say(f"{finding.verdict:<8} {finding.subject:<12} {finding.text}")
+        failed += [finding.subject] * (finding.verdict == "FAILED")
+    if failed:
+        raise RunError(f"The site is not ready: {', '.join(failed)}.")
+    say("The site is ready for `fedretina site up`.")
+
+
+@commands.command()
+def preview(folder: Folder = FOLDER) -> None:
+    """Show every field that the site would send, with its real counts. Nothing is sent."""
+    from fedretina.records import pack
+    from fedretina_client.deployment.fields import rows_of
+    from fedretina_client.deployment.preview import preview
+
+    site = _open(folder)
+    with progress_bars() as progress:
+        sections = preview(site, progress)
+    say(f"All that the site {site.policy().name!r} would send under its policy. Nothing was sent.")
+    say("`replicates` repeats the fields beside it for 500 random reweightings of the patients.")
+    for heading, examples in sections.items():
+        say(f"\n== {heading} ==")
+        for example in examples:
+            reply = example.reply
+            say(f"\n{example.when}: {type(reply).__name__}, about {len(pack(reply)):,} bytes")
+            say_table(["field", "content", "meaning"], list(rows_of(reply)))
+            for remark in (*example.remarks, *getattr(reply, "notes", ())):
+                say(f"  - {remark}")
+
+
+@commands.command()
+def up(folder: Folder = FOLDER) -> None:
+    """Prepare the cache, then answer the coordinator within the policy, until stopped."""
+    from fedretina.processes import module_command, only_one, tethered
+    from fedretina_client.deployment.serving import serve
+
+    site = _open(folder)
+    with only_one(site.path / "up.lock", f"The site in {folder} is already up."):
+        # In a process of its own, which takes torch's memory with it when it ends.
+        preparing = module_command("fedretina_cli", "site", "prepare", "--folder", folder)
+        with tethered(preparing, {}) as process:
+            if status := process.wait():
+                raise typer.Exit(status)
+        serve(site, note)
+
+
+@commands.command(hidden=True)
+def prepare(folder: Folder = FOLDER) -> None:
+    """The first half of `up`."""
+    from fedretina_client.deployment.readiness import prepare_site
+
+    with progress_bars() as progress:
+        prepare_site(_open(folder), progress)
+
+
+def _open(folder: Path) -> "SiteFolder":
+    from fedretina_client.deployment.folder import SiteFolder
+
+    return SiteFolder.open(folder)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from fedretina.protocol.envelope import Envelope
@@ -15,19 +15,15 @@ from fedretina_client.roles import reply_to
 SiteResolver = Callable[[Mapping[str, object], str], SiteConfig]
 
 
-def make_client_app(resolve: SiteResolver) -> ClientApp:
+def answering_app(reply: Callable[[Mapping[str, object], Envelope], Envelope]) -> ClientApp:
+    """An app that gives `reply` its node config and each request."""
     app = ClientApp()
 
     def answer(message: Message, context: Context) -> Message:
-        request = _envelope(message.content)
-        try:
-            reply = reply_to(resolve(context.node_config, request.run_id), request)
-        except Exception as error:
-            # Flower would pass the error's text on, and with it the site's paths.
-            logging.getLogger("flwr").error("fedretina cannot serve this node: %s", error)
-            name = str(context.node_config.get("site", ""))
-            reply = Envelope.around(Failure.of(error), request.run_id, name)
-        return Message(_content(reply), reply_to=message)
+        request = Envelope.from_pieces(message.content.config_records)
+        pieces = reply(context.node_config, request).pieces()
+        content = RecordDict({key: ConfigRecord(piece) for key, piece in pieces.items()})
+        return Message(content, reply_to=message)
 
     app.query()(answer)
     app.train()(answer)
@@ -35,15 +31,17 @@ def make_client_app(resolve: SiteResolver) -> ClientApp:
     return app
 
 
-def _envelope(content: RecordDict) -> Envelope:
-    payload = content.array_records["payload"]["bytes"].data
-    return Envelope.model_validate({**content.config_records["envelope"], "payload": payload})
+def make_client_app(resolve: SiteResolver) -> ClientApp:
+    def reply(node_config: Mapping[str, object], request: Envelope) -> Envelope:
+        try:
+            return reply_to(resolve(node_config, request.run_id), request)
+        except Exception as error:
+            # Flower would pass the error's text on, and with it the site's paths.
+            logging.getLogger("flwr").error("fedretina cannot serve this node: %s", error)
+            name = str(node_config.get("site", ""))
+            return Envelope.around(Failure.of(error), request.run_id, name)
 
-
-def _content(envelope: Envelope) -> RecordDict:
-    payload = Array("uint8", (len(envelope.payload),), "safetensors", envelope.payload)
-    header = ConfigRecord(envelope.model_dump(exclude={"payload"}))
-    return RecordDict({"envelope": header, "payload": ArrayRecord({"bytes": payload})})
+    return answering_app(reply)
 
 
 app = make_client_app(lambda node_config, _: from_node_config(node_config))

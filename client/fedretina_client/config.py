@@ -4,22 +4,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
 
 from fedretina.data.dataset import read_manifest
 from fedretina.data.manifest import Manifest
+from fedretina.enrolment.fields import Role, SiteName
 from fedretina.models.stored import ModelCard
-from fedretina.settings.fields import Device, LocalPath, Whole, matching, validated
+from fedretina.settings.fields import Device, LocalPath, Whole, validated
 from fedretina.settings.files import by_field
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import DEPLOYED_MIN_PATIENTS, Splitting
 from fedretina.storage import cache_root
 from fedretina_client.unseen import unseen_images
-
-Role = Literal["training", "robustness"]
-SiteName = Annotated[
-    str, matching(r"\w[\w .-]{0,63}", "use up to 64 letters, digits, spaces, dots and hyphens")
-]
 
 
 @dataclass(frozen=True)

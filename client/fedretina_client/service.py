@@ -1,7 +1,7 @@
 """Takes a request to its handler, and lets nothing but a code leave the site if it fails."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -45,26 +45,27 @@ class Service:
 
     def reply(self, site: SiteConfig, envelope: Envelope) -> Envelope:
         try:
-            request = self._open(envelope)
+            request = open_request(envelope, self._handlers)
             reply = self._handlers[type(request)](Visit(site, envelope.run_id), request)
         except Exception as error:
-            _log(site, envelope, error)
+            log_failure(site.log, envelope.run_id, error)
             reply = Failure.of(error)
         return Envelope.around(reply, envelope.run_id, site.name)
 
-    def _open(self, envelope: Envelope) -> Request[Any]:
-        for kind in self._handlers:
-            if kind.__name__ == envelope.holds:
-                try:
-                    return envelope.open(kind)
-                except Exception as error:
-                    raise BadRequestError(f"The request cannot be read: {error}") from error
-        raise BadRequestError(f"This site answers no request called {envelope.holds!r}.")
+
+def open_request(envelope: Envelope, kinds: Iterable[type[Request[Any]]]) -> Request[Any]:
+    for kind in kinds:
+        if kind.__name__ == envelope.holds:
+            try:
+                return envelope.open(kind)
+            except Exception as error:
+                raise BadRequestError(f"The request cannot be read: {error}") from error
+    raise BadRequestError(f"This site answers no request called {envelope.holds[:64]!r}.")
 
 
-def _log(site: SiteConfig, envelope: Envelope, error: Exception) -> None:
+def log_failure(path: Path, run_id: str, error: Exception) -> None:
     cause = f"{error}\n" if isinstance(error, InputError) else traceback.format_exc()
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    site.log.parent.mkdir(parents=True, exist_ok=True)
-    with site.log.open("a", encoding="utf-8", errors="backslashreplace") as log:
-        log.write(f"{now} run {envelope.run_id}, {Failure.of(error)}\n{cause}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8", errors="backslashreplace") as log:
+        log.write(f"{now} run {run_id}, {Failure.of(error)}\n{cause}")

@@ -46,6 +46,10 @@ def write_bundle(folder: Path) -> None:
     """A folder that `flwr run` accepts, for an install that has no checkout."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} exists. Choose a new or empty folder with --out.")
+    write_atomically(folder / "pyproject.toml", bundle_project())
+
+
+def bundle_project() -> bytes:
     package = metadata("fedretina")
     project = {
         "name": "fedretina",
@@ -54,7 +58,7 @@ def write_bundle(folder: Path) -> None:
         "license": package["License-Expression"],
     }
     document = {"project": project, "tool": {"flwr": {"app": flower_app_table()}}}
-    write_atomically(folder / "pyproject.toml", tomli_w.dumps(document).encode())
+    return tomli_w.dumps(document).encode()
 
 
 def read_run_config(run_config: Mapping[str, object]) -> Order:
@@ -70,7 +74,13 @@ def read_run_config(run_config: Mapping[str, object]) -> Order:
     preset = options.pop("preset", None)
     if not (preset or "clients" in options or (config and "clients" in read_toml(config))):
         raise InputError("Say how many sites to wait for: add clients=N to --run-config.")
+    return Order(deployed_settings(options, preset, config), out, overwrite, resume)
+
+
+def deployed_settings(
+    options: Mapping[str, Any], preset: str | None, config: Path | None
+) -> Settings:
     settings = compose({**options, "data": ()}, preset=preset, config=config)
     if settings.strategy not in STRATEGIES:
         raise InputError(f"A deployed run takes one of these strategies: {', '.join(STRATEGIES)}.")
-    return Order(settings, out, overwrite, resume)
+    return settings

@@ -3,64 +3,119 @@
 import time
 from collections.abc import Mapping
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.common.constant import ErrorCode
+from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid
 
 from fedretina.errors import RunError
+from fedretina.progress import Progress, silent
 from fedretina.protocol.envelope import Envelope
 from fedretina_server.transport import Replies, Undelivered
 
 _LONGEST_PAUSE = 0.25
+_ROLL_CALL_SECONDS = 1.0
+# A request outlives its deadline by what a site's clock may be ahead, and is then withdrawn.
+_CLOCK_ALLOWANCE = 10.0
+_OFFLINE = Undelivered("is offline")
 
 
 class GridTransport:
-    def __init__(self, grid: Grid) -> None:
-        self._grid = grid
-        self._nodes: dict[str, int] = {}
+    """Given a roster of names and public keys, it knows those sites and no other node.
+
+    Without one, a node has the name that it was registered under or, failing that, gives itself.
+    """
+
+    def __init__(
+        self, grid: Grid, roster: Mapping[str, bytes] | None = None, progress: Progress = silent
+    ) -> None:
+        self._grid, self._roster, self._progress = grid, roster, progress
+        self._given_names: dict[int, str] = {}
 
     def wait_for(self, count: int, quorum: int, timeout: float) -> None:
         started = time.monotonic()
-        while (connected := len(list(self._grid.get_node_ids()))) < count:
+        while True:
+            online = self._online()
+            self._progress("Waiting for the sites", min(len(online), count), count)
+            if len(online) >= count:
+                return
             if not _pause(started, timeout):
-                if connected >= quorum:
-                    return
-                raise RunError(
-                    f"Only {connected} of {count} sites connected within {timeout:g} s. Start "
-                    "the others, or raise `join-timeout`."
-                )
+                break
+        if len(online) < quorum:
+            missing = ", ".join(name for name in self._roster or () if name not in online)
+            raise RunError(
+                f"Only {len(online)} of {count} sites connected within {timeout:g} s. "
+                + (f"Missing: {missing}. " if missing else "")
+                + "Start the others, raise `join-timeout`, or lower `quorum`."
+            )
 
     def introduce(self, category: str, request: Envelope, timeout: float) -> Replies:
-        requests = dict.fromkeys(self._grid.get_node_ids(), request)
-        self._nodes, replies = {}, {}
-        for node, reply in self._send(category, requests, timeout).items():
-            name = (isinstance(reply, Envelope) and reply.site) or f"node {node}"
+        self._given_names = {}
+        online, replies = self._online(), {}
+        for known_as, reply in self._send(
+            category, dict.fromkeys(online, request), online, timeout
+        ).items():
+            node = online[known_as]
+            name = node.name or (isinstance(reply, Envelope) and reply.site) or known_as
             if name in replies:
-                raise RunError(f"Two sites are called {name!r}. Give each a name of its own.")
-            self._nodes[name], replies[name] = node, reply
+                raise _twins(name)
+            self._given_names[node.node_id], replies[name] = name, reply
         return replies
 
     def exchange(self, category: str, requests: Mapping[str, Envelope], timeout: float) -> Replies:
-        by_node = {self._nodes[name]: request for name, request in requests.items()}
-        replies = self._send(category, by_node, timeout)
-        return {name: replies[self._nodes[name]] for name in requests}
+        return self._send(category, requests, self._online(), timeout)
+
+    def _online(self) -> dict[str, NodeInfo]:
+        online = {}
+        for node in self._grid.get_nodes():
+            if self._roster is None or self._roster.get(node.name) == node.public_key:
+                name = node.name or self._given_names.get(node.node_id, f"node {node.node_id}")
+                if name in online:
+                    raise _twins(name)
+                online[name] = node
+        return online
 
     def _send(
-        self, category: str, requests: Mapping[int, Envelope], timeout: float
-    ) -> dict[int, Envelope | Undelivered]:
+        self,
+        category: str,
+        requests: Mapping[str, Envelope],
+        online: Mapping[str, NodeInfo],
+        timeout: float,
+    ) -> Replies:
         # The Grid's own send_and_receive sleeps 3 s between looks.
-        messages = [Message(_content(r), node, category) for node, r in requests.items()]
-        ids = list(self._grid.push_messages(messages))
-        if len(ids) != len(messages) or not all(ids):
-            raise RunError("The SuperLink did not accept a request. See its log.")
-        waiting = dict(zip(ids, requests, strict=True))
-        replies: dict[int, Envelope | Undelivered] = dict.fromkeys(
-            requests, Undelivered(f"gave no reply within {timeout:g} s")
-        )
-        started = time.monotonic()
+        def push(names: list[str]) -> dict[str, str]:
+            ttl = timeout + _CLOCK_ALLOWANCE
+            messages = [
+                Message(_content(requests[name]), online[name].node_id, category, ttl=ttl)
+                for name in names
+            ]
+            ids = list(self._grid.push_messages(messages))
+            # The SuperLink takes no request for a site that has just been removed.
+            return {key: name for key, name in zip(ids, names, strict=True) if key}
+
+        replies: Replies = dict.fromkeys(requests, _OFFLINE)
+        waiting = push([name for name in requests if name in online])
+        asked_once = set(waiting.values())
+        started = called = time.monotonic()
         while waiting and _pause(started, timeout):
             for message in self._grid.pull_messages(list(waiting)):
-                replies[waiting.pop(message.metadata.reply_to_message_id)] = _received(message)
-        return replies
+                if name := waiting.pop(message.metadata.reply_to_message_id, None):
+                    replies[name] = _received(message)
+            if waiting and time.monotonic() - called > _ROLL_CALL_SECONDS:
+                called = time.monotonic()
+                # A site that has restarted has lost the request that it was working on.
+                lost = self._restarted(online) & asked_once & set(waiting.values())
+                asked_once -= lost
+                waiting = {k: n for k, n in waiting.items() if n not in lost} | push(sorted(lost))
+        late = Undelivered(f"gave no reply within {timeout:g} s")
+        return replies | dict.fromkeys(waiting.values(), late)
+
+    def _restarted(self, before: Mapping[str, NodeInfo]) -> set[str]:
+        return {
+            name
+            for name, node in self._online().items()
+            if name in before and node.last_activated_at != before[name].last_activated_at
+        }
 
 
 def _pause(started: float, timeout: float) -> bool:
@@ -70,19 +125,21 @@ def _pause(started: float, timeout: float) -> bool:
     return waited < timeout
 
 
+def _twins(name: str) -> RunError:
+    return RunError(f"Two sites are called {name!r}. Give each a name of its own.")
+
+
 def _received(message: Message) -> Envelope | Undelivered:
     if message.has_error():
+        if message.error.code == ErrorCode.NODE_UNAVAILABLE:
+            return Undelivered("went offline")
         # The reason is the site's own text, and may name its files.
-        return Undelivered(f"stopped or went offline (Flower error {message.error.code})")
+        return Undelivered(f"could not answer (Flower error {message.error.code})")
     try:
-        payload = message.content.array_records["payload"]["bytes"].data
-        header = message.content.config_records["envelope"]
-        return Envelope.model_validate({**header, "payload": payload})
-    except (KeyError, ValueError):
+        return Envelope.from_pieces(message.content.config_records)
+    except ValueError:
         return Undelivered("sent a reply that is not fedretina's")
 
 
 def _content(envelope: Envelope) -> RecordDict:
-    payload = Array("uint8", (len(envelope.payload),), "safetensors", envelope.payload)
-    header = ConfigRecord(envelope.model_dump(exclude={"payload"}))
-    return RecordDict({"envelope": header, "payload": ArrayRecord({"bytes": payload})})
+    return RecordDict({key: ConfigRecord(piece) for key, piece in envelope.pieces().items()})

@@ -6,7 +6,29 @@ from fedretina.errors import DataError, InputError, OtherWeightsError, WeightsEr
 from fedretina.records import Record
 
 Code = Literal[
-    "bad-data", "other-weights", "no-weights", "bad-settings", "bad-request", "internal-error"
+    "refused",
+    "bad-data",
+    "other-weights",
+    "no-weights",
+    "bad-settings",
+    "bad-request",
+    "internal-error",
+]
+# The line of a site's policy that refused a request; `recipe` is the run's own first request.
+Rule = Literal[
+    "role",
+    "until",
+    "tasks",
+    "classes",
+    "models",
+    "scopes",
+    "strategies",
+    "second-moments",
+    "group-columns",
+    "max-local-epochs",
+    "max-micro-batch",
+    "max-requests",
+    "recipe",
 ]
 
 
@@ -14,8 +36,17 @@ class BadRequestError(Exception):
     """The site does not understand a request."""
 
 
+class RefusedError(InputError):
+    """The site understands a request, and its policy does not allow it."""
+
+    def __init__(self, rule: Rule, reason: str) -> None:
+        super().__init__(reason)
+        self.rule = rule
+
+
 # In order: the first kind that an error is of gives its code.
 _CODES: dict[Code, tuple[type[Exception], str]] = {
+    "refused": (RefusedError, "its policy does not allow the request"),
     "bad-data": (DataError, "its images or labels cannot be used"),
     "other-weights": (OtherWeightsError, "its backbone weights differ from the coordinator's"),
     "no-weights": (WeightsError, "it has no usable weights for the model"),
@@ -27,10 +58,14 @@ _CODES: dict[Code, tuple[type[Exception], str]] = {
 
 class Failure(Record):
     code: Code
+    rule: Rule | None = None
 
     @classmethod
     def of(cls, error: Exception) -> Self:
-        return cls(code=next(code for code, (kind, _) in _CODES.items() if isinstance(error, kind)))
+        code = next(code for code, (kind, _) in _CODES.items() if isinstance(error, kind))
+        return cls(code=code, rule=error.rule if isinstance(error, RefusedError) else None)
 
     def __str__(self) -> str:
-        return f"error {self.code}: {_CODES[self.code][1]}"
+        return f"error {self.code}: {_CODES[self.code][1]}" + (
+            f" (`{self.rule}`)" if self.rule else ""
+        )

@@ -1,0 +1,1 @@
+"""A real site: its folder, its checks, its SuperNode, and the executor that answers for it."""

@@ -1,0 +1,95 @@
+"""A site's folder: its policy, its key, the coordinator's kit, and what it has kept of each run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from fedretina.enrolment.documents import KIT, Card, Kit, read_document, write_document
+from fedretina.enrolment.keys import check_private, new_key, private_folder, write_secret
+from fedretina.errors import DataError, InputError
+from fedretina_client.deployment.policy import Policy, commented_toml
+
+
+@dataclass(frozen=True)
+class SiteFolder:
+    path: Path
+
+    @classmethod
+    def create(cls, path: Path, kit: Kit, policy: Policy) -> Self:
+        if not policy.data.exists():
+            raise DataError(f"{policy.data} does not exist. Name the site's images with --data.")
+        key = new_key()
+        public = key.public_key().public_bytes(
+            serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+        )
+        private = key.private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.OpenSSH,
+            serialization.NoEncryption(),
+        )
+        card = Card(
+            name=policy.name,
+            role=policy.role,
+            public_key=public.decode(),
+            federation=kit.fingerprint,
+        )
+        with private_folder(path) as scratch:
+            folder = cls(scratch)
+            write_secret(folder.key_file, private)
+            # It may hold the proxy's password.
+            write_secret(folder.policy_file, commented_toml(policy).encode())
+            write_document(scratch / KIT, kit)
+            write_document(folder.card_file, card)
+        return cls(path.absolute())
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        if not cls(path).policy_file.is_file():
+            raise InputError(f"{path} holds no site. Run `fedretina site init`, or give --folder.")
+        return cls(path.absolute())
+
+    @property
+    def policy_file(self) -> Path:
+        return self.path / "site.toml"
+
+    @property
+    def key_file(self) -> Path:
+        return self.path / "site.key"
+
+    @property
+    def card_file(self) -> Path:
+        return self.path / "card.toml"
+
+    @property
+    def audit_log(self) -> Path:
+        return self.path / "audit.jsonl"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "site.log"
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results"
+
+    def policy(self) -> Policy:
+        return read_document(Policy, self.policy_file)
+
+    def kit(self) -> Kit:
+        return read_document(Kit, self.path / KIT)
+
+    def card(self) -> Card:
+        return read_document(Card, self.card_file)
+
+    def key(self) -> ec.EllipticCurvePrivateKey:
+        check_private(self.key_file)
+        try:
+            key = serialization.load_ssh_private_key(self.key_file.read_bytes(), None)
+        except (ValueError, TypeError):
+            key = None
+        if not isinstance(key, ec.EllipticCurvePrivateKey):
+            raise InputError(f"{self.key_file} is damaged. Restore it, or set up a new folder.")
+        return key

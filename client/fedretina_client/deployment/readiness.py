@@ -1,0 +1,76 @@
+"""What a site can do before any run: read its images, and fill its cache."""
+
+from importlib.metadata import version
+
+from fedretina.data.dataset import read_manifest, read_test_images
+from fedretina.data.manifest import Manifest
+from fedretina.enrolment.documents import KIT, Kit
+from fedretina.errors import InputError
+from fedretina.models.backbone import Backbone
+from fedretina.models.weights import pretrained
+from fedretina.progress import Progress
+from fedretina.protocol.envelope import VERSION
+from fedretina.settings.fields import validated
+from fedretina.settings.recipe import Recipe
+from fedretina_client.deployment.folder import SiteFolder
+from fedretina_client.deployment.policy import Policy
+from fedretina_client.prepared import fill_cache
+
+_FLOWER = "1.39."
+
+
+def usual_recipes(policy: Policy, kit: Kit) -> list[Recipe]:
+    """For each allowed task and model, what a run with default settings asks for."""
+    return [
+        validated(
+            Recipe,
+            {"task": task, "classes": policy.classes_of(task), "model": model}
+            | {"precision": kit.precision},
+            lambda field: f"In site.toml, {field}",
+        )
+        for task in policy.tasks
+        for model in policy.models
+    ]
+
+
+def images_of(policy: Policy, recipe: Recipe, progress: Progress) -> Manifest:
+    read = read_manifest if policy.role == "training" else read_test_images
+    return read(policy.data, policy, recipe, progress)
+
+
+def backbone_of(policy: Policy, model: str) -> Backbone:
+    return pretrained(model, policy.weights_of(model), download=False)
+
+
+def check_versions(kit: Kit) -> None:
+    if kit.protocol != VERSION:
+        raise InputError(
+            f"The coordinator has fedretina {kit.fedretina} (protocol {kit.protocol}), and this "
+            f"site {version('fedretina')} (protocol {VERSION}). Install the same version or, if "
+            f"the coordinator has upgraded, ask for its current {KIT}."
+        )
+    if not version("flwr").startswith(_FLOWER):
+        raise InputError(f"Flower {version('flwr')} is installed. Install flwr {_FLOWER}x.")
+
+
+def check_policy(folder: SiteFolder) -> None:
+    policy, card = folder.policy(), folder.card()
+    if policy.has_ended():
+        raise InputError(f"The policy ended on {policy.until}. Change `until` in site.toml.")
+    if (policy.name, policy.role) != (card.name, card.role):
+        raise InputError(
+            f"The coordinator knows this site as {card.name!r}, for {card.role}. Put that name "
+            "and role back in site.toml; another name or role needs a `site init` of its own."
+        )
+
+
+def prepare_site(folder: SiteFolder, progress: Progress) -> None:
+    policy, kit = folder.policy(), folder.kit()
+    folder.key()
+    check_versions(kit)
+    check_policy(folder)
+    for recipe in usual_recipes(policy, kit):
+        manifest = images_of(policy, recipe, progress)
+        # A robustness site cannot know the model that it will be sent.
+        if policy.role == "training":
+            fill_cache(backbone_of(policy, recipe.model), recipe, manifest, policy.device, progress)

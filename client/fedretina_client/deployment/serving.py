@@ -1,0 +1,115 @@
+"""`site up`: keeps a SuperNode and the site's executor connected to the coordinator."""
+
+import re
+import secrets
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from fedretina.offline import FLOWER_ENVIRONMENT, routing_environment
+from fedretina.processes import LOOPBACK, free_port, module_command, tethered
+from fedretina_client.deployment.contact import Contact, UnknownKeyError, UnreachableError
+from fedretina_client.deployment.folder import SiteFolder
+
+# There while the site is connected, with its node's id; a SIGKILL leaves it behind.
+CONNECTED = "connected"
+_LOG = "supernode.log"
+_PAUSE_SECONDS = 1.0
+_LONGEST_PAUSE = 10.0
+# A SuperLink that has just started refuses every key for a moment.
+_REFUSALS_BELIEVED = 4
+Tell = Callable[[str], None]
+
+
+def serve(folder: SiteFolder, tell: Tell) -> None:
+    """Outlasts a coordinator that is down, and ends only if one refuses this site or is refused."""
+    marker, node_id = folder.path / CONNECTED, None
+    with suppress(FileNotFoundError, ValueError):
+        node_id = int(marker.read_text())
+    marker.unlink(missing_ok=True)
+    while True:
+        contact = _await_coordinator(folder, tell)
+        if node_id is not None:
+            contact.sign_off(node_id)
+        try:
+            node_id = _serve_once(folder, contact, tell) or node_id
+        finally:
+            marker.unlink(missing_ok=True)
+
+
+def _await_coordinator(folder: SiteFolder, tell: Tell) -> Contact:
+    told, refusals, started = "", 0, time.monotonic()
+    while True:
+        contact = Contact(folder.kit(), folder.key(), folder.policy().proxy)
+        try:
+            contact.certificate_expiry()
+            contact.check_admitted()
+            return contact
+        except UnknownKeyError:
+            if (refusals := refusals + 1) == _REFUSALS_BELIEVED:
+                raise
+        except UnreachableError as error:
+            if told != (told := str(error)):
+                tell(f"{error} Trying again until it answers.")
+        time.sleep(min(_PAUSE_SECONDS + (time.monotonic() - started) / 20, _LONGEST_PAUSE))
+
+
+def _serve_once(folder: SiteFolder, contact: Contact, tell: Tell) -> int | None:
+    """Until either process ends. Gives the node's id, if it was let in."""
+    joined: list[int] = []
+
+    def follow(output: IO[bytes]) -> None:
+        with suppress(ValueError), (folder.path / _LOG).open("ab", buffering=0) as log:
+            for line in output:
+                log.write(line)
+                if found := re.search(rb"SuperNode ID: (\d+)$", line.rstrip()):
+                    joined.append(int(found[1]))
+                    (folder.path / CONNECTED).write_bytes(found[1])
+                    tell(f"Connected to {contact.kit.address}. Waiting for requests.")
+
+    with _processes(folder, contact) as (node, executor):
+        threading.Thread(target=follow, args=[node.stdout], daemon=True).start()
+        while node.poll() is None and executor.poll() is None:
+            time.sleep(0.2)
+        if node.poll() is None:
+            why = "The executor stopped, perhaps for want of memory."
+        elif joined:
+            why = "The connection to the coordinator ended."
+        else:
+            why = "The SuperNode was not let in: this site's key may be in use, or was just now."
+    tell(f"{why} Starting again; the log is {folder.path / _LOG}.")
+    time.sleep(0 if joined else _LONGEST_PAUSE / 2)
+    return joined[0] if joined else None
+
+
+@contextmanager
+def _processes(
+    folder: SiteFolder, contact: Contact
+) -> Iterator[tuple[subprocess.Popen[bytes], subprocess.Popen[bytes]]]:
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedretina-")))
+        authority, secret, port = scratch / "ca.pem", scratch / "executor.key", free_port()
+        authority.write_text(contact.kit.authority)
+        secret.write_bytes(secrets.token_bytes(32))
+        ring, answer = (stack.enter_context(end).fileno() for end in socket.socketpair())
+        environment = (FLOWER_ENVIRONMENT | routing_environment(contact.proxy)) | {
+            "FLWR_HOME": str(scratch),
+            "FLWR_LOG_LEVEL": "INFO",
+            "HF_HUB_OFFLINE": "1",
+        }
+        executor = module_command(f"{__package__}.executor", folder.path, port, secret, answer)
+        node = module_command(
+            *(f"{__package__}.supernode", ring, "flower-supernode"),
+            *("--superlink", contact.kit.address, "--root-certificates", authority),
+            *("--auth-supernode-private-key", folder.key_file, "--max-wait-time", 60),
+            *("--isolation", "process", "--superexec-auth-secret-file", secret),
+            *("--host", LOOPBACK, "--port", port),
+        )
+        executing = stack.enter_context(tethered(executor, environment, pass_fds=[answer]))
+        yield stack.enter_context(tethered(node, environment, subprocess.PIPE, [ring])), executing
