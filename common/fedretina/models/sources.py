@@ -10,14 +10,13 @@ from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError
 
 from fedretina.errors import WeightsError
-from fedretina.models.backbone import open_backbone
+from fedretina.models.backbone import Colour, open_backbone
 from fedretina.models.hub import hub_file
 from fedretina.models.names import architecture_name, is_transformers_name, published_config
 from fedretina.models.state_files import State, read_state
 from fedretina.models.transformers_folder import read_transformers_folder, require_transformers
 from fedretina.models.transformers_keys import with_timm_keys
 
-Colour = tuple[float, float, float]
 _WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
@@ -37,7 +36,9 @@ def read_source(model: str, weights: Path | None, *, download: bool) -> Source:
     try:
         mean, std = TypeAdapter(tuple[Colour, Colour]).validate_python(colours)
     except ValidationError:
-        raise WeightsError(f"{path} is not for RGB images: it is normalised by {colours}.") from None
+        raise WeightsError(
+            f"{path} is not for RGB images: it is normalised by {colours}."
+        ) from None
     return Source(path, state, mean, std)
 
 

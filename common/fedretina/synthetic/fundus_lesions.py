@@ -23,26 +23,28 @@ class Lesions:
     exudates: list[Spot] = field(default_factory=list)
     cotton_wool: list[Spot] = field(default_factory=list)
     new_vessels: list[Path] = field(default_factory=list)
-    # Harmless, and found at every grade, so that a yellow dot alone does not give the answer.
+    # Harmless, and found at every grade, so that a spot alone does not give the answer.
     drusen: list[Spot] = field(default_factory=list)
+    pigment: list[Spot] = field(default_factory=list)
 
 
 def random_lesions(grade: int, rng: Generator) -> Lesions:
     """Grade 1 has only microaneurysms; the mildest of grade 2 add a single small haemorrhage."""
     drusen = _scatter(int(rng.integers(2, 20)) * (rng.random() < 0.35), 0.005, 0.014, rng)
-    if grade == 0:
-        return Lesions(drusen=drusen)
-    if grade == 1:
-        return Lesions(_scatter(int(rng.integers(1, 8)), 0.005, 0.009, rng), drusen=drusen)
+    pigment = _scatter(int(rng.integers(1, 7)) * (rng.random() < 0.4), 0.008, 0.028, rng)
+    if grade < 2:
+        microaneurysms = _scatter(grade * int(rng.integers(1, 10)), 0.005, 0.009, rng)
+        return Lesions(microaneurysms, drusen=drusen, pigment=pigment)
 
     burden = 0.55 * rng.random() ** 2 if grade == 2 else rng.uniform(0.55, 1)
     return Lesions(
-        microaneurysms=_scatter(3 + rng.poisson(30 * burden), 0.005, 0.009, rng),
+        microaneurysms=_scatter(1 + rng.poisson(30 * burden), 0.005, 0.009, rng),
         haemorrhages=_scatter(1 + rng.poisson(30 * burden), 0.01, 0.02 + 0.025 * burden, rng),
         exudates=[spot for _ in range(rng.poisson(4 * burden)) for spot in _exudate_ring(rng)],
         cotton_wool=_scatter(rng.poisson(4 * burden), 0.02, 0.04, rng),
         new_vessels=_fronds(rng) if grade == 4 else [],
         drusen=drusen,
+        pigment=pigment,
     )
 
 

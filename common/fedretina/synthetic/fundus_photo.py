@@ -106,6 +106,7 @@ def _add_lesions(retina: Array, view: _View, lesions: Lesions, rng: Generator) -
     if bleeds := lesions.microaneurysms + lesions.haemorrhages:
         retina *= 1 - _blots(view, bleeds, 0.8, rng) * _planes((0.36, 0.68, 0.55))
     for spots, softness, opacity, colour in (
+        (lesions.pigment, 1.0, 0.6, (0.36, 0.16, 0.09)),
         (lesions.drusen, 1.2, 0.5, (0.95, 0.7, 0.35)),
         (lesions.cotton_wool, 2.5, 0.75, (0.95, 0.8, 0.62)),
         (lesions.exudates, 0.5, 0.9, (0.98, 0.84, 0.38)),
