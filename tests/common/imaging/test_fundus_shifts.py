@@ -2,6 +2,7 @@
 
 import math
 
+import cv2
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -135,3 +136,14 @@ def test_blur_has_noise_only_above_the_papers_strength(severity, noise):
     result = shifted(flat, "blur", severity, np.random.default_rng(0))
     assert result.std() == pytest.approx(noise, rel=0.05)
     assert result.mean() == pytest.approx(100, abs=0.6)
+
+
+@pytest.mark.parametrize("name", ["blur", "artifact"])
+def test_a_larger_image_than_shens_is_damaged_as_much(canvas, name):
+    def damage(side):
+        pixels = cv2.resize(canvas.pixels, (side, side))
+        enlarged = Canvas(pixels, np.ones((side, side), np.float32), "fundus")
+        changed = (shifted(enlarged, name, 3, np.random.default_rng(seed)) for seed in range(3))
+        return np.mean([np.square(each - pixels.astype(np.float32)).mean() for each in changed])
+
+    assert damage(1024) == pytest.approx(damage(512), rel=0.4)

@@ -6,6 +6,11 @@ import numpy as np
 from fedretina.records import Array
 
 
+def magnification(side: int) -> float:
+    """Shen's sizes in pixels suit sides up to their 512. In a larger image they grow with it."""
+    return max(1, side / 512)
+
+
 def whole_number(rng: np.random.Generator, low: float, high: float) -> int:
     """Uniform from ⌊low⌋ to ⌊high⌋, both included. A tiny image can leave only the first."""
     return int(rng.integers(int(low), max(int(low), int(high)), endpoint=True))
