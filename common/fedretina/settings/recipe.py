@@ -109,7 +109,7 @@ class Recipe(Splitting):
         True, description="Ask sites for second moments. Without them exact takes more rounds."
     )
     l2: Annotated[tuple[Positive, ...], CommaSeparated, _Few] = Field(
-        (0.0001, 0.001, 0.01, 0.03, 0.1, 1.0), description="The penalties that exact tries."
+        (0.0001, 0.001, 0.01, 0.03, 0.1, 0.3), description="The penalties that exact tries."
     )
     shrinkage: Annotated[tuple[_Share, ...], CommaSeparated, _Few] = Field(
         (0.01, 0.1, 0.3, 0.5, 0.7, 0.9), description="The shrinkages that oneshot tries."
