@@ -80,3 +80,33 @@ def cli(capsys, monkeypatch):
         return (ended.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def fundus_sites(tmp_path_factory):
+    """Three clinics' synthetic photographs, with label tables. `healthy` has one class only."""
+    from fedretina.synthetic.fundus_folder import write_fundus_folder
+
+    root = tmp_path_factory.mktemp("screening")
+    sites = {"city": (24, 0.5), "coast": (14, 0.5), "healthy": (5, 0.0)}
+    for number, (name, (patients, share)) in enumerate(sites.items(), start=1):
+        write_fundus_folder(
+            root / name, patients, seed=1, first_patient=100 * number, referable_share=share
+        )
+    return [root / name for name in sites]
+
+
+@pytest.fixture(scope="session")
+def fundus_run(fundus_sites, tmp_path_factory):
+    """A pooled run on the first of `fundus_sites`, with default settings."""
+    from fedretina.settings.layers import compose
+    from fedretina_simulation.local_runs import train
+
+    run = tmp_path_factory.mktemp("referable") / "run"
+    train(
+        compose(
+            {"data": fundus_sites[:1], "task": "dr", "val_fraction": 0.2, "test_fraction": 0.2}
+        ),
+        run,
+    )
+    return run

@@ -28,13 +28,13 @@ Config = Annotated[
 
 
 def settings_options(
-    model: type[Options], without: Collection[str] = ()
+    *models: type[Options], without: Collection[str] = ()
 ) -> Callable[[Command], Command]:
     """Adds an option per field; the command's `given` receives those that the user typed.
 
     They arrive as text, so that an option and a line in a file are checked by the same code.
     """
-    fields = {name: field for name, field in model.model_fields.items() if name not in without}
+    fields = {k: v for model in models for k, v in model.model_fields.items() if k not in without}
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)

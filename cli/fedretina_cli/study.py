@@ -1,5 +1,104 @@
 """The commands that run a paper's whole experiment."""
 
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from fedretina.settings.fields import validated
+from fedretina.settings.run import Settings
+from fedretina.settings.study import Grid, HeterogeneityGrid, RobustnessGrid
+from fedretina_cli.options import Config, Given, Out, Overwrite, Preset, settings_options
+from fedretina_cli.terminal import progress_bars, say, say_table, warn
+
+if TYPE_CHECKING:
+    from fedretina_simulation.studies.plan import Cell
+
 commands = typer.Typer(help="Run a paper's whole experiment.", no_args_is_help=True)
+
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="The image folder.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate the time and the disk.")]
+Resume = Annotated[bool, typer.Option("--resume", help="A study resumes without being told to.")]
+_NOT_OPTIONS = {"data", "model", "strategy", "partition", "seed", "alone", "quorum"}
+
+
+@commands.command()
+@settings_options(HeterogeneityGrid, Settings, without={*_NOT_OPTIONS, "scopes"})
+def heterogeneity(
+    given: Given,
+    data: Data,
+    out: Out,
+    preset: Preset = None,
+    config: Config = None,
+    dry_run: DryRun = False,
+    overwrite: Overwrite = False,
+    resume: Resume = False,
+) -> None:
+    """The OCT paper: strategies × partitions × seeds. It starts from --preset oct-paper."""
+    from fedretina_simulation.studies.heterogeneity import heterogeneity_cells, study_heterogeneity
+
+    grid = validated(HeterogeneityGrid, _take_grid(given))
+    cells = heterogeneity_cells(grid, {**given, "data": [data]}, preset, config)
+    if dry_run:
+        _show_estimate(cells, out, test_views=1, overwrite=overwrite)
+        return
+    with progress_bars() as progress:
+        study_heterogeneity(cells, out, overwrite=overwrite, progress=progress)
+    _show_study(out)
+
+
+@commands.command()
+@settings_options(RobustnessGrid, Settings, without={*_NOT_OPTIONS, "scope"})
+def robustness(
+    given: Given,
+    data: Data,
+    out: Out,
+    preset: Preset = None,
+    config: Config = None,
+    dry_run: DryRun = False,
+    overwrite: Overwrite = False,
+    resume: Resume = False,
+) -> None:
+    """The fundus paper: models × shifts. Tuned models start from --preset fundus-paper."""
+    from fedretina_simulation.studies.robustness import robustness_cells, study_robustness
+
+    grid = validated(RobustnessGrid, _take_grid(given))
+    cells = robustness_cells(grid, {**given, "data": [data]}, preset, config)
+    if dry_run:
+        _show_estimate(cells, out, test_views=4, overwrite=overwrite)
+        return
+    with progress_bars() as progress:
+        study_robustness(cells, out, overwrite=overwrite, progress=progress)
+    _show_study(out)
+
+
+def _take_grid(given: Given) -> Given:
+    return {name: given.pop(name) for name in Grid.model_fields if name in given}
+
+
+def _show_estimate(cells: Sequence["Cell"], out: Path, *, test_views: int, overwrite: bool) -> None:
+    from fedretina_simulation.studies.estimate import estimate
+    from fedretina_simulation.studies.running import unfinished
+
+    left = cells if overwrite else unfinished(cells, out)
+    cost = estimate(left, test_views)
+    minutes = cost.seconds / 60
+    time = f"{minutes / 60:.0f} hours" if minutes > 120 else f"{minutes:.1f} minutes"
+    say(f"The study has {len(cells)} runs, of which {len(left)} are still to do.")
+    say(f"With an empty cache they take roughly {time} and {cost.disk_bytes / 1e9:.1f} GB of disk.")
+
+
+def _show_study(out: Path) -> None:
+    from fedretina_simulation.studies.folder import read_study
+
+    study = read_study(out)
+    for warning in study["warnings"]:
+        warn(warning)
+    for table in study["tables"]:
+        say(table["title"])
+        say_table(table["header"], table["rows"])
+    say("How this differs from the paper:")
+    for difference in study["differences"]:
+        say(f"  - {difference}")
+    say(f"The study is in {out}")

@@ -13,15 +13,12 @@ from fedretina.errors import InputError
 from fedretina.protocol.messages import Census
 from fedretina.records import Record, pack, unpack
 from fedretina.runs.folder import LEDGER
-from fedretina.settings.attendance import Attendance
 from fedretina.settings.fields import flag
-from fedretina.settings.run import Settings
+from fedretina.settings.run import FREE_ON_RESUMING, Settings
 from fedretina.storage import write_atomically
 
 R = TypeVar("R", bound=Record)
 FORMAT = 1
-# These may change on resuming. The data and the weights are compared by their hashes.
-_FREE = {*Attendance.model_fields, "device", "weights", "data", "test", "labels", "test_labels"}
 
 
 class Ledger(Record):
@@ -43,7 +40,7 @@ class _Saved(Record):
 class Checkpoints:
     def __init__(self, folder: Path, settings: Settings) -> None:
         self._folder = folder
-        self._settings = settings.model_dump(mode="json", exclude=_FREE)
+        self._settings = settings.model_dump(mode="json", exclude=FREE_ON_RESUMING)
         self._files: dict[str, str] = {}
 
     def open(self) -> Ledger | None:

@@ -18,7 +18,7 @@ from fedretina_server.federation import total
 from fedretina_server.starting import starting_point
 from fedretina_server.training import Fitted, Training
 
-_USUAL_ROUNDS = {"head": 30, "last-block": 10, "all": 10}
+USUAL_ROUNDS = {"head": 30, "last-block": 10, "all": 10}
 
 
 class _Best(Record):
@@ -64,7 +64,7 @@ class RoundStrategy(ABC):
 
     def fit(self, training: Training) -> Fitted:
         """Keeps the round with the lowest validation loss; without validation images, the last."""
-        rounds = training.planned_rounds(_USUAL_ROUNDS[training.settings.scope])
+        rounds = training.planned_rounds(USUAL_ROUNDS[training.settings.scope])
         start, scaling = starting_point(training)
         self.begin(training, start)
         standing = training.checkpoints.recall("rounds", _Standing)

@@ -39,6 +39,10 @@ def federated_sites(settings: Settings) -> dict[str, Manifest]:
     if len(sites) > 1:
         return sites
     (whole,) = sites.values()
+    return dealt(whole, settings)
+
+
+def dealt(whole: Manifest, settings: Settings) -> dict[str, Manifest]:
     if settings.partition == "site":
         return by_site_column(whole)
     return partition(whole, settings.partition, settings.clients, settings.seed)

@@ -17,6 +17,16 @@ Partition = Annotated[
         "choose iid, site, shards:K or dirichlet:ALPHA, with K and ALPHA above 0",
     ),
 ]
+# These may change on resuming. The data and the weights are compared by their hashes.
+FREE_ON_RESUMING = {
+    *Attendance.model_fields,
+    "device",
+    "weights",
+    "data",
+    "test",
+    "labels",
+    "test_labels",
+}
 
 
 class Settings(Attendance, Reading, Recipe):

@@ -1,0 +1,44 @@
+"""What a study varies."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fedretina.settings.fields import CommaSeparated, Options, Whole
+from fedretina.settings.recipe import ModelName, Scope, StrategyName
+from fedretina.settings.run import Partition
+
+POOLED = "pooled"
+_Some = Field(min_length=1)
+_Models = Annotated[tuple[ModelName, ...], CommaSeparated]
+_Scopes = Annotated[tuple[Scope, ...], CommaSeparated]
+_Strategies = Annotated[tuple[StrategyName | Literal["pooled"], ...], CommaSeparated]
+_Partitions = Annotated[tuple[Partition, ...], CommaSeparated, _Some]
+_Seeds = Annotated[tuple[Whole, ...], CommaSeparated, _Some]
+
+
+class Grid(Options):
+    models: _Models
+    scopes: _Scopes = ()
+    strategies: _Strategies
+    partitions: _Partitions
+    seeds: _Seeds
+
+
+class HeterogeneityGrid(Grid):
+    models: _Models = Field((), description="The backbones. Default: the preset's.")
+    strategies: _Strategies = Field(
+        (), description="The strategies, besides pooled training. Default: all that fit the scope."
+    )
+    partitions: _Partitions = Field(("iid", "shards:3", "shards:2"), description="The partitions.")
+    seeds: _Seeds = Field((1, 2, 3), description="The seeds.")
+
+
+class RobustnessGrid(Grid):
+    models: _Models = Field((), description="The backbones. Default: the paper's nine.")
+    scopes: _Scopes = Field(("all",), description="What is trained: head, last-block or all.")
+    strategies: Annotated[_Strategies, _Some] = Field(
+        (POOLED,), description="How each model is trained: pooled, or by a federated strategy."
+    )
+    partitions: _Partitions = Field(("iid",), description="The partitions of federated training.")
+    seeds: _Seeds = Field((1,), description="The seeds.")

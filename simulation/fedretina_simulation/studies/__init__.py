@@ -1,0 +1,1 @@
+"""Each paper's whole experiment, as many runs and a few tables."""
