@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fedretina.metrics.figures import Json
-from fedretina.runs.documents import read_metrics
+from fedretina.runs.documents import REPORT, read_metrics
 from fedretina_cli.terminal import say, say_table, warn
 
 _HEADLINES = {
@@ -32,6 +32,12 @@ def show_result(folder: Path) -> None:
                 f"Where {metrics['group_by']} is {name} ({group['n']} images)", group["shifts"]
             )
     say(f"The result is in {folder}")
+    show_report(folder)
+
+
+def show_report(folder: Path) -> None:
+    if (folder / REPORT).is_file():
+        say(f"Its report is {folder / REPORT}")
 
 
 def _show_gains(metrics: Json) -> None:

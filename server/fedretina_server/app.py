@@ -7,6 +7,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedretina.errors import InputError, RunError
+from fedretina.report import write_report
 from fedretina.runs.folder import resumable
 from fedretina_server.bundle import read_run_config
 from fedretina_server.coordinator import coordinate
@@ -34,6 +35,7 @@ def _deployed(transport: Transport, context: Context) -> None:
     except (InputError, RunError) as error:
         _LOG.error("%s", error)
         raise error.with_traceback(None) from None
+    write_report(order.out)
     _LOG.info("The run is in %s", order.out)
 
 

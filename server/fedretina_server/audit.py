@@ -78,6 +78,7 @@ def audit(
             + warnings.about_absences(sites.absences, sites.exchanges)
             + warnings.about_test(pooled[0], card.classes),
             "exchanges": sites.exchanges,
+            "seed": settings.seed,
             "model": card.model_dump(),
             "threshold": card.threshold,
             "test": overall["shifts"]["clean"],

@@ -13,15 +13,16 @@ from fedretina.metrics.figures import figures
 from fedretina.metrics.summary import summarize
 from fedretina.models.stored import ModelCard, open_model
 from fedretina.progress import Progress, silent
+from fedretina.report import write_report
 from fedretina.runs import warnings
 from fedretina.runs.documents import write_metrics
 from fedretina.runs.folder import staged
-from fedretina.runs.tables import write_test_predictions
+from fedretina.runs.tables import write_findings, write_test_predictions
 from fedretina.settings.reading import Reading
 from fedretina.settings.scoring import Scoring
 from fedretina_client.unseen import unseen_images
 from fedretina_server.federation import total
-from fedretina_simulation.sites import site_names
+from fedretina_simulation.sites import pooled, site_names
 
 
 def evaluate(
@@ -55,6 +56,7 @@ def evaluate(
         synthetic = card.synthetic or any(entry.picture.synthetic for entry in entries)
         probabilities = probabilities_of(np.concatenate(list(logits.values())))
         write_test_predictions(folder, entries, probabilities, card)
+        write_findings(folder, pooled(sites).details)
         write_metrics(
             folder,
             {
@@ -65,6 +67,7 @@ def evaluate(
                 + warnings.about_sites({name: m.notes for name, m in sites.items()})
                 + warnings.about_test(test, card.classes),
                 "exchanges": 0,
+                "seed": scoring.seed,
                 "left_out": left_out,
                 "model": card.model_dump(),
                 "threshold": card.threshold,
@@ -73,6 +76,7 @@ def evaluate(
                 "sites": {name: figures(s, card.classes) for name, s in summaries.items()},
             },
         )
+    write_report(out)
 
 
 def unseen_sites(

@@ -8,8 +8,9 @@ from fedretina.features.scoring import logits_of, probabilities_of
 from fedretina.models.stored import open_model
 from fedretina.models.weights import pretrained
 from fedretina.progress import Progress, silent
+from fedretina.report import write_report
 from fedretina.runs.folder import Workspace, resumable
-from fedretina.runs.tables import write_split, write_test_predictions
+from fedretina.runs.tables import write_findings, write_split, write_test_predictions
 from fedretina.settings.run import Settings
 from fedretina_client.prepared import fill_cache
 from fedretina_server.strategies.registry import strategy_named
@@ -32,6 +33,7 @@ def simulate(
         on_ray(len(sites), settings) as runner,
     ):
         run_locally(runner, settings, sites, workspace, progress)
+    write_report(out)
 
 
 def train(
@@ -46,6 +48,7 @@ def train(
     sites = {"pooled": pooled(folder_sites(settings))}
     with resumable(out, overwrite=overwrite, resume=resume) as workspace:
         run_locally(in_this_process, as_pooled(settings), sites, workspace, progress)
+    write_report(out)
 
 
 def as_pooled(settings: Settings) -> Settings:
@@ -73,4 +76,5 @@ def run_locally(
     tested = [entry for manifest in sites.values() for entry in manifest.of_split("test")]
     logits = logits_of(model, [entry.picture for entry in tested], settings.device, progress)
     write_split(folder, sites, settings.classes)
+    write_findings(folder, pooled(sites).details)
     write_test_predictions(folder, tested, probabilities_of(logits), model.card)

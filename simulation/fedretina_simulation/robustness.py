@@ -9,7 +9,11 @@ from fedretina.errors import InputError
 from fedretina.features.cache import FeatureCache, samples_of
 from fedretina.models.stored import open_model
 from fedretina.progress import Progress, silent
+from fedretina.report import write_report
+from fedretina.report.local import write_sample
 from fedretina.runs.folder import resumable
+from fedretina.runs.robustness import headline_views
+from fedretina.runs.tables import write_findings
 from fedretina.settings.scoring import Auditing
 from fedretina_server.audit import audit_views
 from fedretina_simulation.evaluation import unseen_sites
@@ -41,6 +45,9 @@ def robustness(
         cache.fill(samples_of(everything.pictures(), views), settings.device, progress)
         work = RobustnessTest(run=run.absolute(), settings=settings.replace(clients=len(sites)))
         runner(work, sites, workspace, progress)
+        write_findings(workspace.result, everything.details)
+    write_sample(out, everything, model.card, [views[i] for i in headline_views(views)])
+    write_report(out)
 
 
 def _check_column(manifest: Manifest, column: str | None) -> None:

@@ -13,6 +13,7 @@ from fedretina.storage import replacing
 FORMAT = 1
 SPLIT = "split.csv"
 PREDICTIONS = "predictions.csv"
+FINDINGS = "findings.csv"
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -48,6 +49,19 @@ def read_fitted(folder: Path) -> set[str]:
     """The digests of the images that the run trained on or chose on."""
     with (folder / SPLIT).open(newline="", encoding="utf-8-sig", errors="replace") as file:
         return {row["sha256"] for row in csv.DictReader(file) if row["split"] != "test"}
+
+
+def write_findings(folder: Path, details: Sequence[str]) -> None:
+    """The files, rows and patients behind the run's warnings, if there are any."""
+    if details:
+        write_csv(folder / FINDINGS, ["finding", "format"], ([line, FORMAT] for line in details))
+
+
+def read_findings(folder: Path) -> list[str]:
+    if not (folder / FINDINGS).exists():
+        return []
+    with (folder / FINDINGS).open(newline="", encoding="utf-8", errors="surrogateescape") as file:
+        return [row["finding"] for row in csv.DictReader(file)]
 
 
 def prediction_table(

@@ -1,0 +1,92 @@
+"""What a page is made of. Nothing here knows HTML."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from fedretina.report.estimates import Estimate
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Cell = str | int | Estimate | None
+Draw = Callable[["Figure"], None]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Saved as `tables/<name>.csv`."""
+
+    kind: ClassVar = "table"
+    name: str
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    # The data behind a plot is saved, but not printed beside it.
+    shown: bool = True
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Saved as `plots/<name>.svg`. Every plot is as wide as the page."""
+
+    kind: ClassVar = "plot"
+    name: str
+    caption: str
+    inches_high: float
+    draw: Draw
+
+
+@dataclass(frozen=True)
+class Facts:
+    kind: ClassVar = "facts"
+    title: str
+    pairs: Sequence[tuple[str, str]]
+    compact: bool = False
+
+
+@dataclass(frozen=True)
+class Listing:
+    kind: ClassVar = "listing"
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    kind: ClassVar = "gallery"
+    caption: str
+    # Each picture's title, and its PNG file's content.
+    pictures: Sequence[tuple[str, bytes]]
+
+
+Block = str | Table | Plot | Facts | Listing | Gallery
+
+
+@dataclass(frozen=True)
+class Section:
+    """Text is a paragraph. A section without blocks is left out."""
+
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Tile:
+    name: str
+    estimate: Estimate
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    subtitle: str
+    # The result in plain words. The first sentence is the headline.
+    summary: Sequence[str]
+    warnings: Sequence[str]
+    sections: Sequence[Section]
+    tiles: Sequence[Tile] = ()
+    # The images that the tiles are about.
+    tested_on: str = ""
+    # What the page holds that must not leave the machine, such as "file names".
+    private: Sequence[str] = ()

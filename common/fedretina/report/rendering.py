@@ -1,0 +1,70 @@
+"""From a page to its files: `report.html`, `plots/` and `tables/`."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from fedretina.report import forgiving
+from fedretina.report.blocks import Cell, Page, Plot, Table
+from fedretina.report.estimates import Estimate
+from fedretina.report.words import listed, printable
+from fedretina.runs.documents import REPORT
+from fedretina.runs.tables import write_csv
+from fedretina.storage import write_atomically
+
+FORMAT = 1
+
+
+def save_page(page: Page, folder: Path) -> None:
+    drawn: dict[str, bytes] = {}
+    for block in (block for section in page.sections for block in section.blocks):
+        if isinstance(block, Table):
+            _save_table(block, folder / "tables" / f"{block.name}.csv")
+        elif isinstance(block, Plot):
+            with forgiving(f"The plot {block.name!r}"):
+                from fedretina.report.drawing import svg_of
+
+                drawn[block.name] = svg_of(block)
+                write_atomically(folder / "plots" / f"{block.name}.svg", drawn[block.name])
+    html = _environment().get_template("page.html").render(page=page, drawn=drawn, format=FORMAT)
+    write_atomically(folder / REPORT, html.encode())
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
+    )
+    environment.filters["base64"] = lambda content: Markup(base64.b64encode(content).decode())
+    environment.filters["listed"] = listed
+    return environment
+
+
+def _save_table(table: Table, path: Path) -> None:
+    """A column with intervals becomes three, and shares are fractions."""
+    bounded = [
+        any(isinstance(cell, Estimate) and cell.bounds for cell in column)
+        for column in zip(table.header, *table.rows, strict=True)
+    ]
+    header = [
+        title + end
+        for title, wide in zip(table.header, bounded, strict=True)
+        for end in (("", " low", " high") if wide else ("",))
+    ]
+    rows = (
+        [part for cell, wide in zip(row, bounded, strict=True) for part in _parts(cell, wide)]
+        for row in table.rows
+    )
+    write_csv(path, [*header, "format"], ([*row, FORMAT] for row in rows))
+
+
+def _parts(cell: Cell, wide: bool) -> Sequence[object]:
+    value, bounds = (cell.value, cell.bounds) if isinstance(cell, Estimate) else (cell, None)
+    return [value, *(bounds or (None, None))] if wide else [value]

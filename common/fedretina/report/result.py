@@ -1,0 +1,69 @@
+"""What a result folder holds, as the sections of its page read it."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from fedretina.metrics.figures import Json
+from fedretina.models.stored import ModelCard, open_model
+from fedretina.runs.documents import CONFIG, ROUNDS, read_metrics, read_rounds
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    metrics: Json
+    card: ModelCard
+    # Only a training run has these.
+    settings: Json
+    rounds: list[Json]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        metrics, config = read_metrics(folder), folder / CONFIG
+        scored = metrics.get("model")
+        return cls(
+            folder,
+            metrics,
+            ModelCard.model_validate(scored) if scored else open_model(folder).card,
+            tomllib.loads(config.read_text(encoding="utf-8")) if config.exists() else {},
+            read_rounds(folder) if (folder / ROUNDS).exists() else [],
+        )
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.card.classes
+
+    @property
+    def binary(self) -> bool:
+        return len(self.classes) == 2
+
+    @property
+    def test(self) -> Json:
+        """The pooled figures; empty if no image was tested."""
+        test: Json = self.metrics.get("test", {})
+        return test if test.get("n") else {}
+
+    @property
+    def sites(self) -> dict[str, Json]:
+        return dict(self.metrics.get("sites", {}))
+
+    @property
+    def shifts(self) -> dict[str, Json]:
+        """Each shift at its headline severity, without the clean images."""
+        return {k: v for k, v in self.metrics.get("shifts", {}).items() if k != "clean"}
+
+    @property
+    def severities(self) -> dict[str, list[Json]]:
+        """For each shift, its figures at every severity tested."""
+        several = self.metrics.get("severities", {})
+        return {
+            name: list(several[name].values()) if name in several else [shift]
+            for name, shift in self.shifts.items()
+        }
+
+    @property
+    def main_figures(self) -> tuple[str, ...]:
+        rates = ("sensitivity", "specificity") if self.binary else ("accuracy", "balanced_accuracy")
+        return (*rates, "auc", "ece_sweep")

@@ -1,0 +1,1 @@
+"""The sections of a result's page, one subject to a file."""

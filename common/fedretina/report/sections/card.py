@@ -1,0 +1,89 @@
+"""The model card: what the model is, what made it, and what it is not for."""
+
+from pathlib import PurePath
+
+from fedretina.metrics.figures import Json
+from fedretina.report.blocks import Block, Facts, Section
+from fedretina.report.result import Result
+from fedretina.report.sections.labels import label_counts
+from fedretina.report.words import counted, listed
+
+_USE = (
+    "Research use only. This is not a medical device, and must not guide the care of a patient. "
+    "Its figures hold for images like those tested: other cameras, clinics and populations may "
+    "give worse ones. It answers with one of its classes for any image, even one of another "
+    "disease or too poor to grade."
+)
+_SCOPES = {
+    "head": "a linear classifier, on a frozen pretrained network",
+    "last-block": "the classifier and the network's last block",
+    "all": "the whole network",
+}
+_PATHS = ("data", "test", "labels", "test-labels", "weights")
+
+
+def model_card(result: Result) -> Section:
+    blocks: list[Block] = [_USE, Facts("Model", _model(result))]
+    if data := _data(result):
+        blocks.append(Facts("Data", data))
+    if result.settings:
+        pairs = [(k, _setting(k, v)) for k, v in result.settings.items() if k != "format"]
+        title = "Settings (a strategy reads only those that concern it)"
+        blocks.append(Facts(title, pairs, compact=True))
+    return Section("Model card", [*blocks, versions(result.metrics)])
+
+
+def versions(written: Json) -> Facts:
+    pairs = [("fedretina", written["fedretina"]), *written["libraries"].items()]
+    return Facts("Versions, on the machine that wrote this result", pairs, compact=True)
+
+
+def _model(result: Result) -> list[tuple[str, str]]:
+    card, settings = result.card, result.settings
+    height, width = card.pipeline.size
+    facts = [
+        ("Classes", listed(card.classes)),
+        ("Network", f"{card.backbone.architecture.name}, in {card.pipeline.precision}"),
+        ("Input", f"{width} × {height} pixels, after “{card.pipeline.preprocess}” preprocessing"),
+    ]
+    if settings:
+        chosen = [f"{name} {value:.3g}" for name, value in result.metrics["chosen"].items()]
+        exchanges = counted(result.metrics["exchanges"], "exchange")
+        facts += [
+            ("Trained", _SCOPES[settings["scope"]]),
+            ("Strategy", f"{settings['strategy']}, in {exchanges} with the sites"),
+            ("Chosen on validation", listed(chosen) or "nothing"),
+        ]
+    if card.threshold is not None:
+        facts.append(("Threshold", f"{card.threshold:.3f} for {card.classes[1]}"))
+    return [*facts, ("Run", card.run_id), ("Network's hash", card.backbone.fingerprint[:32])]
+
+
+def _data(result: Result) -> list[tuple[str, str]]:
+    facts = [
+        (split, counted(sum(map(sum, sites.values())), "image"))
+        for split, sites in label_counts(result.sites).items()
+    ]
+    if result.sites:
+        facts.append(("Sites", str(len(result.sites))))
+    if result.settings:
+        facts.append(("Split by", result.settings["split-by"]))
+    elif "seed" in result.metrics:
+        facts.append(("Seed", str(result.metrics["seed"])))
+        facts.append(("Training", "described in the report of the model's own run"))
+    if left_out := result.metrics.get("left_out"):
+        facts.append(("Left out", f"{counted(left_out, 'image')} that the model was fitted on"))
+    if result.metrics.get("synthetic"):
+        facts.append(("Source", "synthetic images, in training or in this test"))
+    return facts
+
+
+def _setting(key: str, value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name}={item}" for name, item in value.items()) or "none"
+    if isinstance(value, list):
+        return ", ".join(_setting(key, item) for item in value) or "none"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    # A path's last part names the data set; the rest is nobody's business.
+    return PurePath(str(value)).name if key in _PATHS else str(value)

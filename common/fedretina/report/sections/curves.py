@@ -1,0 +1,109 @@
+"""ROC and reliability diagrams."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedretina.metrics.figures import Json
+from fedretina.report import charts
+from fedretina.report.blocks import Block, Cell, Plot, Section, Table
+from fedretina.report.estimates import Estimate
+from fedretina.report.result import Result
+from fedretina.report.words import shift_name
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_TITLE = "ROC and reliability"
+_FEWEST_JOINED = 10
+
+
+def diagrams(result: Result) -> Section:
+    if "curves" not in result.test:
+        return Section(_TITLE, [])
+    views = {"clean": result.test} | result.shifts
+    reliability = {shift_name(name): view["curves"]["reliability"] for name, view in views.items()}
+    if result.binary:
+        positive = result.classes[1]
+        roc = {shift_name(name): view["curves"]["roc"][positive] for name, view in views.items()}
+        marks = [(view["specificity"], view["sensitivity"]) for view in views.values()]
+        about_roc = "The dot is the threshold in use."
+        about_dots = f"by their probability of being {positive}"
+    else:
+        roc = result.test["curves"]["roc"]
+        marks = [(result.test["specificity"][c], result.test["sensitivity"][c]) for c in roc]
+        about_roc = "Each class is set against all others; the dot is where the model operates."
+        about_dots = "by the model's confidence in its answer"
+    caption = (
+        "Left: the trade between finding cases and raising false alarms; the nearer the top left "
+        f"corner, the better. {about_roc} Right: images are grouped {about_dots}; on the diagonal, "
+        "a stated 80% comes true 80% of the time. Larger dots hold more images; hollow ones "
+        f"hold fewer than {_FEWEST_JOINED}, and say little."
+    )
+    plot = Plot("roc-and-reliability", caption, 3.4, partial(_draw, roc, marks, reliability))
+    return Section(_TITLE, [plot, *_tables(views)])
+
+
+def _tables(views: Mapping[str, Json]) -> list[Block]:
+    roc: list[list[Cell]] = [
+        [shift, name, *map(Estimate, point)]
+        for shift, view in views.items()
+        for name, points in view["curves"]["roc"].items()
+        if points
+        for point in zip(points["false_positive_rate"], points["sensitivity"], strict=True)
+    ]
+    reliability: list[list[Cell]] = [
+        [shift, Estimate(predicted), Estimate(observed), images]
+        for shift, view in views.items()
+        for points in [view["curves"]["reliability"]]
+        for predicted, observed, images in zip(
+            points["predicted"], points["observed"], points["n"], strict=True
+        )
+    ]
+    return [
+        Table("roc", "", ["Shift", "Class", "False positive rate", "Sensitivity"], roc, False),
+        Table("reliability", "", ["Shift", "Predicted", "Observed", "Images"], reliability, False),
+    ]
+
+
+def _draw(
+    roc: Mapping[str, Json | None],
+    marks: list[tuple[float, float]],
+    reliability: Mapping[str, Json],
+    figure: "Figure",
+) -> None:
+    left, right = charts.panels(figure, 2)
+    _frame(left, "ROC curve", "False alarms (100% − specificity)", "Sensitivity")
+    lines = {}
+    for number, (name, points) in enumerate(roc.items()):
+        if points:
+            curve = points["false_positive_rate"], points["sensitivity"]
+            (lines[name],) = left.plot(*curve, **charts.line(number))
+            left.plot(1 - marks[number][0], marks[number][1], "o", color=charts.colour(number))
+    if not lines:
+        left.text(0.5, 0.75, "Needs test images of two classes", ha="center")
+    elif len(roc) > 1:
+        left.legend(lines.values(), list(map(charts.label, lines)), loc="lower right")
+
+    _frame(right, "Reliability", "Probability stated by the model", "How often it was true")
+    handles = []
+    for number, points in enumerate(reliability.values()):
+        x, y, images = (np.array(points[key]) for key in ("predicted", "observed", "n"))
+        firm, colour = images >= _FEWEST_JOINED, charts.colour(number)
+        handles += right.plot(x[firm], y[firm], linewidth=1, **charts.line(number))
+        fills = [colour if solid else "white" for solid in firm]
+        areas = 10 + 130 * images / images.sum()
+        right.scatter(x, y, areas, fills, edgecolors=colour, clip_on=False, zorder=3)
+    if len(reliability) > 1:
+        right.legend(handles, list(map(charts.label, reliability)), loc="best")
+
+
+def _frame(axes: "Axes", title: str, across: str, up: str) -> None:
+    axes.plot([0, 1], [0, 1], color="#b8c0c8", linewidth=0.8)
+    axes.set(title=title, xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    axes.grid()
+    charts.in_per_cent(axes.xaxis)
+    charts.in_per_cent(axes.yaxis)

@@ -1,0 +1,84 @@
+"""What each shift costs, and at which severity."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from fedretina.metrics.figures import Json
+from fedretina.report import charts
+from fedretina.report.blocks import Block, Cell, Plot, Section, Table
+from fedretina.report.estimates import estimate
+from fedretina.report.result import Result
+from fedretina.report.words import FIGURES, shift_name
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TITLE = "Drop by fault and severity"
+_CHANGES = ("auc_drop", "accuracy_drop", "ece_change")
+# For each shift, its figures at each severity.
+Ladders = Mapping[str, Sequence[Json]]
+
+
+def by_shift(result: Result) -> Section:
+    if not result.shifts:
+        return Section(_TITLE, [])
+    ladders = result.severities
+    shifted = [(shift_name(name), step) for name, ladder in ladders.items() for step in ladder]
+
+    def table(name: str, caption: str, keys: Sequence[str], rows: list[tuple[str, Json]]) -> Table:
+        cells: list[list[Cell]] = [
+            [title, step["severity"] or None, *(estimate(step, key) for key in keys)]
+            for title, step in rows
+        ]
+        return Table(name, caption, ["Fault", "Severity", *map(FIGURES.__getitem__, keys)], cells)
+
+    blocks: list[Block] = [
+        "Each test image was scored as it is, and again with each simulated fault (a “shift”), "
+        "which runs from severity 1, slight, to 5, severe. Simulated faults stand in for a poor "
+        "camera; they do not replace a test on its real images.",
+        Plot(
+            "shifts",
+            "What each fault costs, with 95% intervals. Above the line is worse than unaltered "
+            "images; an interval that crosses the line leaves the matter open.",
+            2.6,
+            partial(_draw, ladders),
+        ),
+        table(
+            "shifts",
+            "Results under each fault. Small figures are 95% intervals.",
+            result.main_figures,
+            [(shift_name("clean"), result.test), *shifted],
+        ),
+        table(
+            "drops",
+            "The change from unaltered images, on the same patients. Above zero is worse. AUC can "
+            "hold while accuracy falls: the model still ranks the images well, but its scores have "
+            "moved, and its threshold no longer fits.",
+            _CHANGES,
+            shifted,
+        ),
+    ]
+    return Section(_TITLE, blocks)
+
+
+def _draw(ladders: Ladders, figure: "Figure") -> None:
+    severities = sorted({step["severity"] for ladder in ladders.values() for step in ladder})
+    for axes, key in zip(charts.panels(figure, len(_CHANGES)), _CHANGES, strict=True):
+        axes.axhline(0, color=charts.GREY, linewidth=0.8)
+        handles = []
+        for number, ladder in enumerate(
+            ladders.values(), start=1
+        ):  # 0 is the clean images' colour.
+            aside = (number - (len(ladders) + 1) / 2) * 0.2
+            places = [step["severity"] + aside for step in ladder]
+            values, low, high = charts.columns_of([estimate(step, key) for step in ladder])
+            axes.vlines(places, low, high, color=charts.colour(number), linewidth=1)
+            handles += axes.plot(places, values, linewidth=1.2, **charts.dots(number))
+        axes.set(title=FIGURES[key], xlabel="Severity", xticks=severities)
+        axes.set_xlim(severities[0] - 0.6, severities[-1] + 0.6)
+        axes.locator_params(axis="y", nbins=5)
+        axes.grid(axis="y")
+        if key == "accuracy_drop":
+            axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:zg}".replace("-", "−"))
+    charts.key_above(figure, handles, list(map(shift_name, ladders)))
