@@ -1,0 +1,1 @@
+"""fedretina and its baselines, measured side by side. Run `python -m benchmarks --help`."""

@@ -1,0 +1,86 @@
+"""Synthetic feature rows in the cache, and the real ServerApp and ClientApps on them, on Ray.
+
+As a program it takes the numbers of training rows, clients and rounds, and a run folder; it prints
+when each round ended.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.library import feature_cache, paper_settings
+from fedretina.data.manifest import Entry, Manifest, Picture, Split
+from fedretina.records import Array
+from fedretina.runs.folder import resumable
+from fedretina.settings.run import Settings
+from fedretina_simulation.local_runs import run_locally
+from fedretina_simulation.partitions import partition
+from fedretina_simulation.runners import on_ray
+
+# The sizes of the paper's folders.
+VAL, TEST = 32, 968
+_PER_PATIENT, _CLASSES, _BLOCK = 8, 4, 8192
+
+
+def fill_cache(train: int, settings: Settings) -> None:
+    """Rows as wide as real ones, in which each class has a mean of its own."""
+    cache = feature_cache(settings)
+    width = cache.backbone.spec.architecture.widths["blocks"]
+    rng = np.random.default_rng(0)
+    means = 0.1 * rng.standard_normal((_CLASSES, width))
+    block = means[_label(np.arange(_BLOCK))] + rng.standard_normal((_BLOCK, width))
+    block = (0.3 * np.maximum(block, 0)).astype(np.float32)
+    store = cache._store("features")
+    keys = [_key(number) for number in range(VAL + TEST + train)]
+    missing = np.array(store.missing(keys))
+    for start in range(0, len(missing), _BLOCK):
+        numbers = missing[start : start + _BLOCK]
+        store.append([keys[number] for number in numbers], block[numbers % _BLOCK])
+
+
+def sites_of(train: int, settings: Settings) -> dict[str, Manifest]:
+    splits: list[Split] = ["val"] * VAL
+    splits += ["test"] * TEST
+    splits += ["train"] * train
+    labels = _label(np.arange(len(splits))).tolist()
+    entries = tuple(
+        Entry(Picture(f"{n}.jpeg", _key(n).hex(), True), labels[n], str(n // _PER_PATIENT), split)
+        for n, split in enumerate(splits)
+    )
+    return partition(Manifest(entries=entries), settings.partition, settings.clients, settings.seed)
+
+
+def command(train: int, settings: Settings, folder: Path) -> list[object]:
+    module = "benchmarks.synthetic_rows"
+    return [sys.executable, "-m", module, train, settings.clients, settings.rounds, folder / "run"]
+
+
+def _key(number: int) -> bytes:
+    return number.to_bytes(32)
+
+
+def _label(numbers: Array) -> Array:
+    return np.asarray(numbers // _PER_PATIENT % _CLASSES)
+
+
+def _main(train: int, clients: int, rounds: int, out: Path) -> None:
+    settings = paper_settings(clients=clients, rounds=rounds)
+    ends: list[float] = []
+
+    def progress(stage: str, done: int, total: int) -> None:
+        if stage == "Training" and done:
+            ends.append(time.time())
+
+    with (
+        resumable(out, overwrite=False, resume=False) as workspace,
+        on_ray(clients, settings) as runner,
+    ):
+        run_locally(runner, settings, sites_of(train, settings), workspace, progress)
+    print(json.dumps(ends))
+
+
+if __name__ == "__main__":
+    _main(int(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))
