@@ -5,11 +5,11 @@ baseline therefore runs in fedretina's environment.
 """
 
 import cv2
-from fedretina.imaging.pipeline import SIDE, View
 
 from fedretina.data.manifest import Picture
 from fedretina.imaging.fundus import frame_fundus
 from fedretina.imaging.graham import graham
+from fedretina.imaging.pipeline import SIDE, View
 from fedretina.imaging.shifts.registry import shifted
 from fedretina.records import Array
 from fedretina.seeding import generator
