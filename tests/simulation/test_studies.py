@@ -58,8 +58,10 @@ def test_the_robustness_study_gives_the_four_figures(cli, fundus_sites, tmp_path
     drop = results.auc["all", "clean"] - results.auc["all", "light"]
     assert results.auc_drop["all", "light"] == pytest.approx(drop)
     figure = pd.read_csv(tmp_path / "s/figure-5.csv").set_index(["scope", "shift"])
-    assert figure["AUC drop"]["all", "light"].startswith(
-        f"{results.auc_drop['all', 'light']:.3f} ("
+    assert (
+        figure["AUC drop"]["all", "light"]
+        .lstrip("'")
+        .startswith(f"{results.auc_drop['all', 'light']:.3f} (")
     )
     assert figure["published AUC drop"]["all", "light"] == "0.041 to 0.059"
     assert len(list((tmp_path / "s").glob("figure-[3-6].csv"))) == 4

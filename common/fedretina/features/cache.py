@@ -15,7 +15,7 @@ from fedretina.progress import Progress, silent
 from fedretina.storage import cache_root
 
 # Raise this with any change to decoding, shifts, preprocessing or pooling: old rows then go unused.
-VERSION = 2
+VERSION = 3
 
 Sample = tuple[Picture, View]
 # What is kept of an image: its pooled features, the last block's input, or the network's input.

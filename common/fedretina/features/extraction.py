@@ -17,6 +17,7 @@ from fedretina.imaging.pipeline import Pipeline, View
 from fedretina.imaging.preprocess import network_inputs
 from fedretina.machine import usable_cores
 from fedretina.models.backbone import Backbone
+from fedretina.models.frozen import FrozenNetwork
 from fedretina.models.network import Network
 from fedretina.progress import Progress
 from fedretina.records import Array
@@ -44,20 +45,24 @@ def extract(
         views.setdefault(picture, []).append(view)
     pictures = list(views)
     progress(_STAGE, 0, len(pictures))
-    network = Network.load(backbone, device, pipeline.pooling)
+    network = FrozenNetwork.load(backbone, device, pipeline.pooling)
+    network.freeze(pipeline.precision)
     size = _BATCH[network.device.type]
     failures: dict[str, str] = {}
 
     def run(group: Sequence[Picture]) -> tuple[list[Sample], list[Layers]]:
-        read: list[Sample] = []
-        inputs: list[Array] = []
+        # Grey and colour inputs take different routes, so they never share a batch.
+        by_channels: dict[int, dict[Sample, Array]] = {}
         for picture in group:
             try:
-                inputs += network_inputs(picture, pipeline, views[picture])
-                read += [(picture, view) for view in views[picture]]
+                inputs = network_inputs(picture, pipeline, views[picture], keep_grey=True)
             except UnreadableImageError as error:
                 failures[picture.path] = str(error)
-        batches = _in_groups(inputs, size)
+                continue
+            for view, pixels in zip(views[picture], inputs, strict=True):
+                by_channels.setdefault(pixels.shape[2], {})[picture, view] = pixels
+        batches = [b for each in by_channels.values() for b in _in_groups([*each.values()], size)]
+        read = [sample for each in by_channels.values() for sample in each]
         return read, [_forward(network, pipeline, batch, size, layers) for batch in batches]
 
     groups = _in_groups(pictures, size)
@@ -83,12 +88,17 @@ def _forward(
     layers: Sequence[Layer],
 ) -> Layers:
     # A full batch on one thread, always: the last bits of a row depend on both.
-    pixels = np.zeros((size, *pipeline.size, 3), np.uint8)
-    np.stack(inputs, out=pixels[: len(inputs)])
+    # Pinned memory reaches a GPU while the other threads go on decoding.
+    pinned = network.device.type == "cuda"
+    pixels = torch.zeros((size, *inputs[0].shape), dtype=torch.uint8, pin_memory=pinned)
+    np.stack(inputs, out=pixels.numpy()[: len(inputs)])
     with torch.inference_mode(), network.computing_in(pipeline.precision):
-        earlier, activations = network.up_to_last_block(torch.from_numpy(pixels))
+        earlier, activations = network.up_to_last_block(pixels)
         features = torch.cat([*earlier, network.last_block(activations)], dim=1)
-    rows: Layers = {"features": features.cpu().numpy(), "pixels": pixels}
+    rows: Layers = {
+        "features": features.cpu().numpy(),
+        "pixels": pixels.expand(-1, -1, -1, 3).numpy(),
+    }
     if "activations" in layers:
         # NumPy has no bfloat16, so its bits are kept as 16-bit integers.
         halved = pipeline.precision == "bfloat16"

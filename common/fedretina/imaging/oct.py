@@ -16,13 +16,15 @@ _PROFILE_SIZE = (64, 128)
 
 def white_wedges(grey: Array) -> Array:
     """Where the export filled the border with white after aligning the scan."""
+    if max(grey[0].max(), grey[-1].max(), grey[:, 0].max(), grey[:, -1].max()) < _WHITE:
+        return np.zeros(grey.shape, bool)
     count, labelled = cv2.connectedComponents((grey >= _WHITE).astype(np.uint8), connectivity=4)
     regions: Array = labelled
     at_border = np.zeros(count, np.uint8)
     at_border[np.concatenate([regions[0], regions[-1], regions[:, 0], regions[:, -1]])] = 1
     at_border[0] = 0
     # Widened, to take the grey seam that JPEG leaves along a wedge's edge.
-    return np.asarray(cv2.dilate(at_border[regions], np.ones((5, 5), np.uint8)) > 0)
+    return np.asarray(cv2.dilate(at_border.take(regions), np.ones((5, 5), np.uint8)) > 0)
 
 
 def as_grey(pixels: Array) -> Array:

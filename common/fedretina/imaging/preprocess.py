@@ -30,15 +30,22 @@ _METHODS: Mapping[Preprocess, Callable[[Array, int, int], Array]] = {
 }
 
 
-def network_inputs(picture: Picture, pipeline: Pipeline, views: Sequence[View]) -> list[Array]:
+def network_inputs(
+    picture: Picture, pipeline: Pipeline, views: Sequence[View], *, keep_grey: bool = False
+) -> list[Array]:
     """The picture's input for each view, from one decoding."""
     images = viewed(picture, pipeline.modality, max(pipeline.size), views)
-    return [preprocess(pixels, pipeline) for pixels in images]
+    return [preprocess(pixels, pipeline, keep_grey=keep_grey) for pixels in images]
 
 
-def preprocess(pixels: Array, pipeline: Pipeline) -> Array:
-    result = _METHODS[pipeline.preprocess](pixels, *pipeline.size)
-    return result if result.ndim == 3 else np.repeat(result[..., None], 3, axis=2)
+def preprocess(pixels: Array, pipeline: Pipeline, *, keep_grey: bool = False) -> Array:
+    """Rows × columns × RGB or, with `keep_grey`, one channel where all three would be equal."""
+    result = np.atleast_3d(_METHODS[pipeline.preprocess](pixels, *pipeline.size))
+    if result.shape[2] == 1:
+        return result if keep_grey else np.repeat(result, 3, axis=2)
+    red, green, blue = np.moveaxis(result, 2, 0)
+    is_grey = keep_grey and np.array_equal(red, green) and np.array_equal(red, blue)
+    return result[..., :1] if is_grey else result
 
 
 def viewed(picture: Picture, modality: Modality, side: int, views: Sequence[View]) -> list[Array]:

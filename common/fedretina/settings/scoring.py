@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from fedretina.settings.attendance import Attendance
-from fedretina.settings.fields import CommaSeparated, Count, Device, Options, Whole, one_of
+from fedretina.settings.fields import CommaSeparated, Count, Device, Whole, one_of
 from fedretina.settings.reading import Reading
 
 
@@ -15,10 +15,6 @@ def _shift_names() -> Collection[str]:
     from fedretina.imaging.shifts.registry import SHIFTS
 
     return SHIFTS
-
-
-class Predicting(Options):
-    device: Device = Field("auto", description="Where the backbone runs: auto, cpu or cuda.")
 
 
 class Scoring(Reading):

@@ -57,7 +57,7 @@ def test_one_decoding_serves_every_view_whatever_the_order(resnet18, files, deco
 
 def test_features_are_those_of_timm_with_the_papers_transform(resnet18, files):
     model = timm.create_model("resnet18")
-    published = hub_file("resnet18", "timm/resnet18.a1_in1k", "model.safetensors", download=False)
+    published = hub_file("resnet18", "timm/resnet18.a1_in1k", ["model.safetensors"], download=False)
     timm.models.load_checkpoint(model, str(published))
     tapped = []
     for block in (model.layer2[1], *model.layer3, *model.layer4):
