@@ -1,0 +1,1 @@
+"""Models and images on their way to and from other software."""

@@ -1,0 +1,81 @@
+"""`import`: a user's own timm classifier as a run folder."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fedretina.data.tasks import TASKS
+from fedretina.errors import InputError
+from fedretina.imaging.pipeline import Pipeline
+from fedretina.interchange.classifier import split_classifier
+from fedretina.learning.head import Head
+from fedretina.models.backbone import describe
+from fedretina.models.names import architecture_name, published_config
+from fedretina.models.sources import read_source
+from fedretina.models.stored import ModelCard, write_model
+from fedretina.runs.documents import write_metrics
+from fedretina.runs.folder import staged
+from fedretina.settings.interchange import Importing
+
+
+def import_model(
+    weights: Path, out: Path, settings: Importing, *, overwrite: bool = False
+) -> ModelCard:
+    if not weights.exists():
+        raise InputError(f"{weights} does not exist. Give your classifier's weights file.")
+    if out.resolve() in (weights.resolve(), *weights.resolve().parents):
+        raise InputError(f"{out} holds the weights themselves. Choose another --out.")
+    with staged(out, overwrite=overwrite) as folder:
+        source = read_source(settings.model, weights, download=False)
+        source = replace(source, **settings.model_dump(include={"mean", "std"}, exclude_none=True))
+        pipeline = Pipeline(
+            modality=TASKS[settings.task].modality,
+            preprocess=settings.preprocess,
+            size=settings.size or published_config(settings.model).input_size[1:],
+            pooling="mean",
+            precision="float32",
+        )
+        name = architecture_name(settings.model)
+        architecture, tensors, outputs = split_classifier(name, source, pipeline.size)
+        classes, head = _in_task_order(_with_a_row_per_class(outputs, settings, weights), settings)
+        backbone = describe(architecture, tensors)
+        identity = backbone.fingerprint.encode() + head.weight.tobytes() + head.bias.tobytes()
+        card = ModelCard(
+            run_id=hashlib.sha256(identity).hexdigest()[:32],
+            task=settings.task,
+            classes=classes,
+            pipeline=pipeline,
+            features="final",
+            backbone=backbone,
+            threshold=(settings.threshold or 0.5) if len(classes) == 2 else None,
+            synthetic=False,
+        )
+        write_model(folder, card, tensors, head)
+        write_metrics(folder, {"run_id": card.run_id, "classes": classes, "imported": True})
+    return card
+
+
+def _with_a_row_per_class(head: Head, settings: Importing, weights: Path) -> Head:
+    outputs, classes = len(head.bias), len(settings.classes)
+    if outputs == 1 and classes == 2:
+        # The softmax of (0, z) is (1 − sigmoid(z), sigmoid(z)).
+        return Head(weight=np.pad(head.weight, ((1, 0), (0, 0))), bias=np.pad(head.bias, (1, 0)))
+    if outputs != classes:
+        raise InputError(
+            f"The classifier in {weights} has {outputs} output(s), but there are {classes} classes "
+            f"({', '.join(settings.classes)}). Choose another --task, or name its classes with "
+            "--classes in the order of its outputs."
+        )
+    return head
+
+
+def _in_task_order(head: Head, settings: Importing) -> tuple[tuple[str, ...], Head]:
+    """Sensitivity is the second class's, so `referable` must come second however it was trained."""
+    own = TASKS[settings.task].classes
+    given = [name.casefold() for name in settings.classes]
+    if sorted(given) != sorted(name.casefold() for name in own):
+        return settings.classes, head
+    order = [given.index(name.casefold()) for name in own]
+    return own, Head(weight=head.weight[order], bias=head.bias[order])
