@@ -13,12 +13,18 @@ _GREY = 128
 def graham(pixels: Array, side: int) -> Array:
     """The popular variant, which the fundus paper uses: no circle, and σ = 10 at any side."""
     rgb = _rgb(pixels)
-    lit = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) > 7
-    rows, columns = lit.any(axis=1), lit.any(axis=0)
-    # In a very dark photograph only the optic disc is lit, and it must not fill the result.
-    if max(rows.sum(), columns.sum()) >= min(lit.shape) / 2:
-        rgb = rgb.compress(rows, axis=0).compress(columns, axis=1)
+    rows, columns = kept_lines(rgb)
+    rgb = rgb.compress(rows, axis=0).compress(columns, axis=1)
     return _subtract_local_mean(cv2.resize(rgb, (side, side)), sigma=10)
+
+
+def kept_lines(rgb: Array) -> tuple[Array, Array]:
+    """Which rows and which columns `graham` stretches over its square."""
+    lit = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) > 7
+    # In a very dark photograph only the optic disc is lit, and it must not fill the result.
+    if max(lit.max(axis=1).sum(), lit.max(axis=0).sum()) < min(lit.shape) / 2:
+        lit[:] = True
+    return lit.max(axis=1), lit.max(axis=0)
 
 
 def graham_original(pixels: Array, side: int) -> Array:
