@@ -90,7 +90,8 @@ def _show_estimate(cells: Sequence["Cell"], out: Path, *, test_views: int, overw
 
 
 def _show_study(out: Path) -> None:
-    from fedretina_simulation.studies.folder import read_study
+    from fedretina.runs.documents import read_study
+    from fedretina_cli.results import show_report
 
     study = read_study(out)
     for warning in study["warnings"]:
@@ -102,3 +103,4 @@ def _show_study(out: Path) -> None:
     for difference in study["differences"]:
         say(f"  - {difference}")
     say(f"The study is in {out}")
+    show_report(out)

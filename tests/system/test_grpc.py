@@ -33,6 +33,9 @@ def test_a_deployment_gives_the_model_of_the_simulation(oct_sites, tmp_path, cli
     assert result["test"]["confusion"] == metrics(simulated)["test"]["confusion"]
     assert result["sites"]["west"]["images"]["train"]["DME"] == 0
     assert not list(deployed.glob("*.csv"))
+    report = (deployed / "report.html").read_text(encoding="utf-8")
+    assert "Was joining worth it?" in report
+    assert not any(word in report for word in (".jpeg", "image/png", str(oct_sites[0].parent)))
 
     # The split stayed with the sites, and still keeps fitted images out of an evaluation there.
     assert cli("evaluate", deployed, *oct_sites, "--out", tmp_path / "again")[0] == 0

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from fedretina.imaging.pipeline import CLEAN
-from fedretina.learning.local import LocalPlan
-from fedretina.learning.scope import tuned_tensors
-from fedretina.learning.views import shifted_views
 
 from fedretina.data.manifest import labels_of, patients_of
 from fedretina.data.tasks import TASKS
 from fedretina.errors import DataError
+from fedretina.imaging.pipeline import CLEAN
 from fedretina.learning.examples import class_weights
 from fedretina.learning.head import Head
+from fedretina.learning.local import LocalPlan
+from fedretina.learning.scope import tuned_tensors
+from fedretina.learning.views import shifted_views
 from fedretina.metrics.summary import Summary, summarize
 from fedretina.models.stored import ModelCard
 from fedretina.progress import Progress

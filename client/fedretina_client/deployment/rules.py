@@ -5,13 +5,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from fedretina.data.manifest import column_key
 from fedretina.imaging.pipeline import CLEAN, input_size
+from fedretina.learning.head import Head
 from fedretina.learning.local import LocalPlan
 from fedretina.learning.scope import backbone_part, tuned_tensors
 from fedretina.learning.views import shifted_views
-
-from fedretina.data.manifest import column_key
-from fedretina.learning.head import Head
 from fedretina.models.backbone import describe, open_backbone
 from fedretina.protocol.failures import RefusedError, Rule
 from fedretina.protocol.messages import (

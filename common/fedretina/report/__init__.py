@@ -1,10 +1,14 @@
 """`report.html`: a result folder as one page that a clinician can read."""
 
 import logging
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from fedretina.runs.documents import REPORT
+
+PLOTS, TABLES = "plots", "tables"
 _LOG = logging.getLogger(__name__)
 
 
@@ -18,6 +22,13 @@ def write_report(folder: Path) -> None:
         from fedretina.report.rendering import save_page
 
         save_page(page_of(folder), folder)
+
+
+def remove_report(folder: Path) -> None:
+    """For a folder that is filled anew, so that no earlier result shows through."""
+    (folder / REPORT).unlink(missing_ok=True)
+    for part in (PLOTS, TABLES):
+        shutil.rmtree(folder / part, ignore_errors=True)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from fedretina.report.estimates import Estimate
@@ -24,6 +25,8 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     # The data behind a plot is saved, but not printed beside it.
     shown: bool = True
+    # A study saves its own tables.
+    saved: bool = True
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,13 @@ class Listing:
 
 
 @dataclass(frozen=True)
+class Links:
+    kind: ClassVar = "links"
+    # Each link's text, and its file, from the page's folder.
+    targets: Sequence[tuple[str, Path]]
+
+
+@dataclass(frozen=True)
 class Gallery:
     kind: ClassVar = "gallery"
     caption: str
@@ -59,7 +69,7 @@ class Gallery:
     pictures: Sequence[tuple[str, bytes]]
 
 
-Block = str | Table | Plot | Facts | Listing | Gallery
+Block = str | Table | Plot | Facts | Listing | Links | Gallery
 
 
 @dataclass(frozen=True)

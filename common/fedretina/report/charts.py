@@ -40,12 +40,22 @@ def line(number: int) -> dict[str, Any]:
     return {"color": colour(number), "linestyle": _DASHES[number % len(_DASHES)]}
 
 
-def panels(figure: "Figure", count: int, *, sharey: bool = False) -> list["Axes"]:
-    return list(figure.subplots(1, count, squeeze=False, sharey=sharey)[0])
+def panels(
+    figure: "Figure", count: int, *, sharex: bool = False, sharey: bool = False
+) -> list["Axes"]:
+    return list(figure.subplots(1, count, squeeze=False, sharex=sharex, sharey=sharey)[0])
+
+
+def in_threes(names: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """As many panels as fit across a page, each set with an ending for its plot's name."""
+    return [
+        (f"-{start // 3 + 1}" if start else "", list(names[start : start + 3]))
+        for start in range(0, len(names), 3)
+    ]
 
 
 def key_above(figure: "Figure", handles: Sequence[Any], names: Sequence[str]) -> None:
-    columns = 5 if sum(map(len, names[:5])) < 70 else 3
+    columns = 6 if sum(map(len, names[:6])) < 60 else 3
     figure.legend(handles, list(map(label, names)), loc="outside upper center", ncols=columns)
 
 
@@ -82,6 +92,8 @@ def intervals(
     """A row for each name, with a dot and its interval for each series. Returns their handles."""
     name_rows(axes, names)
     axes.locator_params(axis="x", nbins=5)
+    for row in range(0, len(names), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="#f4f6f8", zorder=0, in_layout=False)
     handles = []
     for number, estimates in enumerate(series):
         rows = np.arange(len(names)) + (number - (len(series) - 1) / 2) * 0.66 / len(series)

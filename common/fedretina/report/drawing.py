@@ -4,7 +4,9 @@ import io
 import warnings
 
 from matplotlib import style
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from fedretina.report.blocks import Plot
 
@@ -38,7 +40,11 @@ def svg_of(plot: Plot) -> bytes:
     content = io.BytesIO()
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure((_INCHES_WIDE, plot.inches_high), layout="constrained")
+        figure = Figure((_INCHES_WIDE, plot.inches_high), dpi=72, layout="constrained")
+        FigureCanvasSVG(figure)
         plot.draw(figure)
+        # Laid out here, the figure is drawn once; left to `savefig`, twice.
+        ConstrainedLayoutEngine().execute(figure)
+        figure.set_layout_engine(None)
         figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
     return content.getvalue()

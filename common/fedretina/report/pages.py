@@ -14,11 +14,23 @@ from fedretina.report.sections.learning import learning
 from fedretina.report.sections.mistakes import mistakes
 from fedretina.report.sections.shifts import by_shift
 from fedretina.report.sections.sites import by_group, by_site
+from fedretina.report.studies.heterogeneity import heterogeneity_page
+from fedretina.report.studies.robustness import robustness_page
+from fedretina.report.studies.study import Study
 from fedretina.report.words import counted, listed
+from fedretina.runs.documents import STUDY
+
+_STUDIES = {"heterogeneity": heterogeneity_page, "robustness": robustness_page}
 
 
 def page_of(folder: Path) -> Page:
-    result = Result.read(folder)
+    if (folder / STUDY).exists():
+        study = Study.read(folder)
+        return _STUDIES[study.about["study"]](study)
+    return _result_page(Result.read(folder))
+
+
+def _result_page(result: Result) -> Page:
     image, files = sample(result), findings(result)
     scored = (mistakes, diagrams, by_site, joining, by_group) if result.test else ()
     private = {"a patient's image": image, "file names that may identify patients": files}
@@ -26,15 +38,15 @@ def page_of(folder: Path) -> Page:
     modality = {"oct": "OCT scans", "fundus": "Fundus photographs"}[result.card.pipeline.modality]
     return Page(
         title=_title(result),
-        subtitle=f"{modality}: {listed(result.classes)} · {model} · {folder.resolve().name}",
+        subtitle=f"{modality}: {listed(result.classes)} · {model} · {result.folder.resolve().name}",
         summary=summary(result),
         tiles=tiles(result),
         tested_on="unaltered test images" if result.shifts else "test images",
         warnings=result.metrics.get("warnings", ()),
         private=[what for what, section in private.items() if section.blocks],
         sections=[
-            by_shift(result),
             image,
+            by_shift(result),
             *(section(result) for section in (labels, learning, *scored, model_card)),
             files,
         ],

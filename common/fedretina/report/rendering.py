@@ -7,7 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from fedretina.report import forgiving
+from fedretina.report import PLOTS, TABLES, forgiving
 from fedretina.report.blocks import Cell, Page, Plot, Table
 from fedretina.report.estimates import Estimate
 from fedretina.report.words import listed, printable
@@ -21,14 +21,14 @@ FORMAT = 1
 def save_page(page: Page, folder: Path) -> None:
     drawn: dict[str, bytes] = {}
     for block in (block for section in page.sections for block in section.blocks):
-        if isinstance(block, Table):
-            _save_table(block, folder / "tables" / f"{block.name}.csv")
+        if isinstance(block, Table) and block.saved:
+            _save_table(block, folder / TABLES / f"{block.name}.csv")
         elif isinstance(block, Plot):
             with forgiving(f"The plot {block.name!r}"):
                 from fedretina.report.drawing import svg_of
 
                 drawn[block.name] = svg_of(block)
-                write_atomically(folder / "plots" / f"{block.name}.svg", drawn[block.name])
+                write_atomically(folder / PLOTS / f"{block.name}.svg", drawn[block.name])
     html = _environment().get_template("page.html").render(page=page, drawn=drawn, format=FORMAT)
     write_atomically(folder / REPORT, html.encode())
 

@@ -31,6 +31,10 @@ class Result:
             read_rounds(folder) if (folder / ROUNDS).exists() else [],
         )
 
+    def validation(self, key: str) -> list[float | None]:
+        """A validation figure, round by round."""
+        return [record.get("validation", {}).get(key) for record in self.rounds]
+
     @property
     def classes(self) -> tuple[str, ...]:
         return self.card.classes

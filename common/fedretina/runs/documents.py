@@ -14,6 +14,8 @@ METRICS = "metrics.json"
 ROUNDS = "rounds.jsonl"
 CONFIG = "config.toml"
 REPORT = "report.html"
+STUDY = "study.json"
+RESULTS = "results.csv"
 _LIBRARIES = ("flwr", "torch", "timm", "numpy")
 
 
@@ -41,3 +43,8 @@ def write_rounds(folder: Path, rounds: Iterable[Json]) -> None:
 
 def read_rounds(folder: Path) -> list[Json]:
     return [json.loads(line) for line in (folder / ROUNDS).read_text(encoding="utf-8").splitlines()]
+
+
+def read_study(folder: Path) -> Json:
+    study: Json = json.loads((folder / STUDY).read_text(encoding="utf-8"))
+    return study

@@ -5,13 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fedretina.settings.attendance import Attendance
-
 from fedretina.enrolment.fields import Role
 from fedretina.errors import InputError
 from fedretina.models.stored import open_model
 from fedretina.progress import Progress
 from fedretina.runs.folder import resumable
+from fedretina.settings.attendance import Attendance
 from fedretina.settings.fields import validated
 from fedretina.settings.scoring import Auditing
 from fedretina_server.audit import audit, audit_views

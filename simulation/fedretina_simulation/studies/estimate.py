@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from fedretina.models.names import architecture_name
 
 from fedretina.data.manifest import Picture
 from fedretina.features.store import Rows
@@ -23,6 +22,7 @@ from fedretina.learning.scaling import Scaling
 from fedretina.learning.scope import input_layer
 from fedretina.machine import usable_cores
 from fedretina.models.backbone import Architecture
+from fedretina.models.names import architecture_name
 from fedretina.models.network import Network, bare_model, choose_device
 from fedretina.settings.recipe import SOLVERS
 from fedretina.settings.run import Settings

@@ -11,14 +11,14 @@ from filelock import FileLock, Timeout
 
 from fedretina.errors import InputError
 from fedretina.metrics.figures import Json
-from fedretina.runs.documents import read_metrics
+from fedretina.report import remove_report, write_report
+from fedretina.runs.documents import REPORT, RESULTS, STUDY, read_metrics, read_study
 from fedretina.runs.tables import write_csv
 from fedretina.storage import write_atomically
 from fedretina_simulation.studies.plan import Cell
 from fedretina_simulation.studies.running import run_folder
 
 FORMAT = 1
-STUDY = "study.json"
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ def study_folder(out: Path, kind: str, *, overwrite: bool) -> Iterator[None]:
         with FileLock(out / ".lock", blocking=False):
             if overwrite:
                 shutil.rmtree(out / "runs", ignore_errors=True)
+                remove_report(out)
                 _write(out, {"study": kind})
             elif (found := read_study(out))["study"] != kind or found["format"] != FORMAT:
                 raise InputError(f"{out} holds another kind of study. Choose another --out.")
@@ -57,9 +58,7 @@ def write_study(
     tables: Sequence[Table],
     **about: object,
 ) -> None:
-    write_csv(
-        out / "results.csv", [*results[0], "format"], ([*r.values(), FORMAT] for r in results)
-    )
+    write_csv(out / RESULTS, [*results[0], "format"], ([*r.values(), FORMAT] for r in results))
     for table in tables:
         write_csv(out / f"{table.name}.csv", table.header, table.rows)
     metrics = [read_metrics(run_folder(out, cell)) for cell in cells]
@@ -74,11 +73,10 @@ def write_study(
             **about,
         },
     )
-
-
-def read_study(out: Path) -> Json:
-    study: Json = json.loads((out / STUDY).read_text(encoding="utf-8"))
-    return study
+    for run in (run_folder(out, cell) for cell in cells):
+        if not (run / REPORT).exists():
+            write_report(run)
+    write_report(out)
 
 
 def _warnings(by_run: Sequence[Sequence[str]]) -> list[str]:

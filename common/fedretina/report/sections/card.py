@@ -8,7 +8,7 @@ from fedretina.report.result import Result
 from fedretina.report.sections.labels import label_counts
 from fedretina.report.words import counted, listed
 
-_USE = (
+RESEARCH_USE = (
     "Research use only. This is not a medical device, and must not guide the care of a patient. "
     "Its figures hold for images like those tested: other cameras, clinics and populations may "
     "give worse ones. It answers with one of its classes for any image, even one of another "
@@ -23,18 +23,22 @@ _PATHS = ("data", "test", "labels", "test-labels", "weights")
 
 
 def model_card(result: Result) -> Section:
-    blocks: list[Block] = [_USE, Facts("Model", _model(result))]
+    blocks: list[Block] = [RESEARCH_USE, Facts("Model", _model(result))]
     if data := _data(result):
         blocks.append(Facts("Data", data))
     if result.settings:
-        pairs = [(k, _setting(k, v)) for k, v in result.settings.items() if k != "format"]
         title = "Settings (a strategy reads only those that concern it)"
-        blocks.append(Facts(title, pairs, compact=True))
-    return Section("Model card", [*blocks, versions(result.metrics)])
+        blocks.append(all_settings(title, result.settings))
+    return Section("Model card", [*blocks, versions(result)])
 
 
-def versions(written: Json) -> Facts:
-    pairs = [("fedretina", written["fedretina"]), *written["libraries"].items()]
+def all_settings(title: str, settings: Json) -> Facts:
+    pairs = [(key, _setting(key, value)) for key, value in settings.items() if key != "format"]
+    return Facts(title, pairs, compact=True)
+
+
+def versions(result: Result) -> Facts:
+    pairs = [("fedretina", result.metrics["fedretina"]), *result.metrics["libraries"].items()]
     return Facts("Versions, on the machine that wrote this result", pairs, compact=True)
 
 

@@ -69,8 +69,9 @@ def label_plot(
 
 
 def _draw(panels: Mapping[str, Counts], classes: Sequence[str], figure: "Figure") -> None:
+    same_sites = len({tuple(counts) for counts in panels.values()}) == 1
     for axes, (title, counts) in zip(
-        charts.panels(figure, len(panels), sharey=True), panels.items(), strict=True
+        charts.panels(figure, len(panels), sharey=same_sites), panels.items(), strict=True
     ):
         handles = charts.stacked_bars(axes, dict(list(counts.items())[: charts.MOST_ROWS]))
         axes.set_title(charts.label(title))

@@ -21,15 +21,8 @@ _TITLE = "Learning curves"
 def learning(result: Result) -> Section:
     if not result.rounds:
         return Section(_TITLE, [])
-    history = [
-        (
-            record["round"],
-            record.get("train_loss"),
-            record.get("validation", {}).get("loss"),
-            record.get("validation", {}).get("accuracy"),
-        )
-        for record in result.rounds
-    ]
+    columns = zip(result.rounds, *map(result.validation, ("loss", "accuracy")), strict=True)
+    history = [(record["round"], record.get("train_loss"), *rest) for record, *rest in columns]
     rows: list[list[Cell]] = [[number, *map(Estimate, values)] for number, *values in history]
     header = ["Round", "Training loss", "Validation loss", "Validation accuracy"]
     table = Table("learning", "", header, rows, shown=False)

@@ -1,0 +1,140 @@
+"""The page of `study heterogeneity`: what uneven labels cost each strategy."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedretina.report import charts
+from fedretina.report.blocks import Block, Page, Plot, Section
+from fedretina.report.estimates import Estimate
+from fedretina.report.result import Result
+from fedretina.report.sections.labels import label_counts, label_plot
+from fedretina.report.studies.convergence import Arms, convergence
+from fedretina.report.studies.study import Study
+from fedretina.report.words import listed
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Pooled training has no partition.
+_POOLED = ""
+# For each arm and partition: the mean accuracy, one standard deviation either side.
+Spreads = Mapping[str, Mapping[str, Estimate]]
+
+
+def heterogeneity_page(study: Study) -> Page:
+    arms: Arms = {}
+    published: dict[str, dict[str, Estimate]] = {}
+    for run, result in study.runs:
+        name = run["strategy"] + f", {run['model']}" * (len(study.values_of("model")) > 1)
+        arms.setdefault(name, {}).setdefault(run["partition"], []).append(result)
+        paper = study.about["published"].get(run["strategy"], {})
+        published[name] = {key: _around(*np.divide(pair, 100)) for key, pair in paper.items()}
+    measured = {
+        name: {key: _spread(runs) for key, runs in arm.items()} for name, arm in arms.items()
+    }
+    partitions = study.values_of("partition")
+    caption = (
+        "Test accuracy: the mean over the seeds, one standard deviation either side. Pooled "
+        "training has all the images in one place, and stands in every panel. The published "
+        "figures come from another setting: see below how it differs."
+    )
+    results: list[Block] = [
+        Plot(
+            f"accuracy{suffix}",
+            caption,
+            charts.height_for(len(arms), 0.3),
+            partial(_draw, measured, published, shown),
+        )
+        for suffix, shown in charts.in_threes(partitions)
+    ]
+    return study.page(
+        "What uneven labels cost",
+        _summary(study, measured, published),
+        [
+            Section("Results, beside the published ones", [*results, *study.tables().values()]),
+            convergence(arms, partitions),
+            _labels(study),
+        ],
+    )
+
+
+def _around(mean: float, deviation: float) -> Estimate:
+    return Estimate(mean, (mean - deviation, mean + deviation), "share")
+
+
+def _spread(runs: list[Result]) -> Estimate:
+    if not all(run.test for run in runs):
+        return Estimate(None, unit="share")
+    values = [run.test["accuracy"] for run in runs]
+    return _around(float(np.mean(values)), float(np.std(values)))
+
+
+def _summary(study: Study, measured: Spreads, published: Spreads) -> list[str]:
+    if not all(result.test for _, result in study.runs):
+        return ["Some runs have no test images, so the strategies cannot be compared."]
+
+    def told(arm: Mapping[str, Estimate]) -> str:
+        return listed([e.text + f" with {key}" * bool(key) for key, e in arm.items()])
+
+    sentences = []
+    for name, arm in measured.items():
+        paper = {key: published[name][key] for key in arm if key in published[name]}
+        beside = f"; the paper reports {told(paper)}" if paper else ""
+        sentences.append(f"{name}: {told(arm)}{beside}.")
+    margin = np.mean([np.ptp(r.test["intervals"]["accuracy"]) / 2 for _, r in study.runs])
+    chance = (
+        f"A single run's 95% interval reaches about {100 * margin:.1f} points either side, so "
+        "small differences may be chance."
+    )
+    return [_headline(study, measured), *sentences, chance]
+
+
+def _headline(study: Study, measured: Spreads) -> str:
+    def means(partition: str) -> dict[str, float]:
+        return {n: arm[partition].value or 0 for n, arm in measured.items() if partition in arm}
+
+    kind = "synthetic test images" if study.about["synthetic"] else "test images"
+    pooled = f"{max(means(_POOLED).values()):.1%}"
+    if not (partitions := study.values_of("partition")):
+        return f"With all images in one place, the model was right for {pooled} of the {kind}."
+    hardest = min(partitions, key=lambda partition: sum(means(partition).values()))
+    scores = means(hardest)
+    best, worst = max(scores, key=scores.__getitem__), min(scores, key=scores.__getitem__)
+    lowest = f", and {worst} lowest, at {scores[worst]:.1%}" * (best != worst)
+    return (
+        f"On the hardest split of the images among sites, {hardest}, {best} scored highest: it was "
+        f"right for {scores[best]:.1%} of the {kind}{lowest}. Pooled training, with all images "
+        f"in one place, reached {pooled}."
+    )
+
+
+def _labels(study: Study) -> Section:
+    first = {run["partition"]: result for run, result in reversed(study.runs)}
+    blocks: list[Block] = [
+        label_plot(
+            f"labels-by-site{suffix}",
+            "Each site's training images by class, for the first seed. With iid they are dealt at "
+            "random; with shards:K a site gets K slices of the images sorted by class.",
+            {key: label_counts(first[key].sites)["Training"] for key in shown},
+            first[shown[0]].classes,
+        )
+        for suffix, shown in charts.in_threes(study.values_of("partition"))
+    ]
+    return Section("Labels by site", blocks)
+
+
+def _draw(measured: Spreads, published: Spreads, partitions: list[str], figure: "Figure") -> None:
+    nothing = Estimate(None, unit="share")
+    sources = {"here": measured} | ({"published": published} if any(published.values()) else {})
+    panels = charts.panels(figure, len(partitions), sharex=True, sharey=True)
+    for axes, partition in zip(panels, partitions, strict=True):
+        series = [
+            [arm.get(partition) or arm.get(_POOLED, nothing) for arm in source.values()]
+            for source in sources.values()
+        ]
+        handles = charts.intervals(axes, list(measured), series)
+        axes.set(title=partition, xlabel="Accuracy")
+    charts.key_above(figure, handles, list(sources))

@@ -1,0 +1,64 @@
+"""What a study's folder holds, and the sections that both studies have."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from fedretina.metrics.figures import Json
+from fedretina.report.blocks import Links, Listing, Page, Section, Table
+from fedretina.report.result import Result
+from fedretina.report.sections.card import RESEARCH_USE, all_settings, versions
+from fedretina.report.words import counted, listed
+from fedretina.runs.documents import REPORT, RESULTS, read_study
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    about: Json
+    # Each run's entry in `study.json`, with its result.
+    runs: list[tuple[Json, Result]]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        about = read_study(folder)
+        return cls(folder, about, [(r, Result.read(folder / r["folder"])) for r in about["runs"]])
+
+    def results(self) -> list[dict[str, str]]:
+        with (self.folder / RESULTS).open(newline="", encoding="utf-8") as file:
+            return list(csv.DictReader(file))
+
+    def values_of(self, key: str) -> list[str]:
+        """The models, say, in the study's order."""
+        return list(dict.fromkeys(str(run[key]) for run, _ in self.runs if run[key] != ""))
+
+    def tables(self) -> dict[str, Table]:
+        return {
+            t["name"]: Table(t["name"], f"{t['title']}.", t["header"], t["rows"], saved=False)
+            for t in self.about["tables"]
+        }
+
+    def page(self, title: str, summary: Sequence[str], sections: Sequence[Section]) -> Page:
+        first = self.runs[0][1]
+        extent = f"{counted(len(self.runs), 'run')} · seeds: {listed(self.values_of('seed'))}"
+        reports = [
+            path.relative_to(self.folder)
+            for _, result in self.runs
+            for path in sorted(result.folder.rglob(REPORT), key=lambda path: len(path.parts))
+        ]
+        links = Links([(path.parent.relative_to("runs").as_posix(), path) for path in reports])
+        settings = all_settings(f"Settings of the first run, {first.folder.name}", first.settings)
+        return Page(
+            title=title,
+            subtitle=f"{listed(first.classes)} · {extent} · {self.folder.resolve().name}",
+            summary=summary,
+            warnings=self.about["warnings"],
+            sections=[
+                *sections,
+                Section("How this differs from the paper", [Listing(self.about["differences"])]),
+                Section("Use, settings and versions", [RESEARCH_USE, settings, versions(first)]),
+                Section("Each run's own report", [links] if reports else []),
+            ],
+        )
