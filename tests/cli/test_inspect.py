@@ -74,6 +74,7 @@ def test_training_has_the_splits_and_the_warnings_that_inspect_shows(cli, oct_si
     report = inspected(cli, data, "--config", tmp_path / "run/config.toml")
     assert len(report["warnings"]) == 5
     assert set(report["warnings"]) <= set(read_metrics(tmp_path / "run")["warnings"])
+    assert list(pd.read_csv(tmp_path / "run/findings.csv").finding) == report["details"]
     counts = pd.read_csv(tmp_path / "run/split.csv").split.value_counts().to_dict()
     assert counts == {name: part["images"] for name, part in report["splits"].items()}
 

@@ -1,3 +1,4 @@
+import importlib
 import shutil
 import sys
 from pathlib import Path
@@ -100,7 +101,10 @@ def test_half_a_download_and_options_for_folders_are_refused(tmp_path):
 @pytest.fixture
 def downloads(tmp_path, monkeypatch):
     """Stands in for the one call by which the medmnist package reaches the network."""
-    monkeypatch.setenv("HOME", str(tmp_path))  # The package makes a folder there.
+    # Importing it makes a folder in the home folder, where the weights must still be found.
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("HOME", str(tmp_path))
+        importlib.import_module("medmnist")
 
     def serve(answer):
         monkeypatch.setattr("torchvision.datasets.utils.download_url", answer)
