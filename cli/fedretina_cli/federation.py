@@ -39,7 +39,16 @@ Sites = Annotated[
     typer.Option(help="The sites to ask, separated by commas. Default: all that have the role."),
 ]
 # Each site decides these for itself, and the sites are counted rather than dealt.
-_NOT_ASKED = {*Reading.model_fields, "data", "partition", "epochs", "workers", "device", "clients"}
+_NOT_ASKED = {
+    *Reading.model_fields,
+    "data",
+    "partition",
+    "epochs",
+    "workers",
+    "ray_address",
+    "device",
+    "clients",
+}
 
 
 @commands.command()

@@ -1,5 +1,6 @@
 """The `fedretina` command. Each subcommand imports its work only when it runs."""
 
+import io
 import os
 import signal
 import sys
@@ -58,6 +59,9 @@ def _options(
 
 def main() -> None:
     os.environ.update(FLOWER_ENVIRONMENT)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As on standard error, a name that the terminal cannot show is spelled out.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # A scheduler's SIGTERM must clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -71,7 +71,7 @@ def simulate(
         "local_epochs",
         "mu",
         "alone",
-        *Attendance.model_fields,
+        *Attendance.model_fields.keys() - {"ray_address"},
     },
 )
 def train(

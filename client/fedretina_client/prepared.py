@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from fedretina.data.manifest import Manifest, Split, labels_of, patients_of
-from fedretina.features.cache import FeatureCache, Layer
+from fedretina.features.cache import FeatureCache, Layer, Sample
 from fedretina.learning.examples import Examples
 from fedretina.learning.scope import input_layer
 from fedretina.learning.views import samples_by_split
@@ -67,11 +67,16 @@ def cache_for(backbone: Backbone, recipe: Recipe) -> FeatureCache:
     return FeatureCache(backbone, recipe.pipeline(fixed_size=fixed_size))
 
 
+def needed_by(recipe: Recipe, manifest: Manifest) -> tuple[list[Sample], list[Layer]]:
+    """What the cache must hold for a run."""
+    samples = [each for split in samples_by_split(manifest, recipe).values() for each in split]
+    return samples, sorted({"features", input_layer(recipe)})
+
+
 def fill_cache(
     backbone: Backbone, recipe: Recipe, manifest: Manifest, device: str, progress: Progress = silent
 ) -> None:
-    samples = [each for split in samples_by_split(manifest, recipe).values() for each in split]
-    layers: list[Layer] = sorted({"features", input_layer(recipe)})
+    samples, layers = needed_by(recipe, manifest)
     cache_for(backbone, recipe).fill(samples, device, progress, layers)
 
 

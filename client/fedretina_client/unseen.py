@@ -5,6 +5,7 @@ from pathlib import Path
 from fedretina.data.dataset import read_test_images
 from fedretina.data.manifest import Manifest
 from fedretina.models.stored import ModelCard
+from fedretina.progress import Progress, silent
 from fedretina.runs.tables import SPLIT, read_fitted
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Labelling
@@ -26,10 +27,16 @@ def fitted_images(run_id: str, run: Path | None) -> set[str] | None:
 
 
 def unseen_images(
-    root: Path, reading: Reading, card: ModelCard, run: Path | None = None
+    root: Path,
+    reading: Reading,
+    card: ModelCard,
+    run: Path | None = None,
+    progress: Progress = silent,
 ) -> tuple[Manifest, int]:
     """The folder's test images less those that the model was fitted on, and how many those are."""
-    manifest = read_test_images(root, reading, Labelling(task=card.task, classes=card.classes))
+    manifest = read_test_images(
+        root, reading, Labelling(task=card.task, classes=card.classes), progress
+    )
     fitted = fitted_images(card.run_id, run)
     if fitted is None:
         note = "Nothing here tells which images the model was fitted on, so none was left out."

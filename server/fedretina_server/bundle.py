@@ -17,7 +17,15 @@ from fedretina.settings.run import Settings
 from fedretina.storage import write_atomically
 
 # Each site names its own data, so these mean nothing to a deployed coordinator.
-_LOCAL_ONLY = {*Reading.model_fields, "data", "partition", "epochs", "workers", "device"}
+_LOCAL_ONLY = {
+    *Reading.model_fields,
+    "data",
+    "partition",
+    "epochs",
+    "workers",
+    "ray_address",
+    "device",
+}
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def evaluate(
 ) -> None:
     model = open_model(run)
     card = model.card
-    sites, left_out = unseen_sites(run, card, data, scoring)
+    sites, left_out = unseen_sites(run, card, data, scoring, progress)
     with staged(out, overwrite=overwrite) as folder:
         logits = {
             n: logits_of(model, m.pictures(), scoring.device, progress) for n, m in sites.items()
@@ -80,12 +80,12 @@ def evaluate(
 
 
 def unseen_sites(
-    run: Path, card: ModelCard, data: Sequence[Path], reading: Reading
+    run: Path, card: ModelCard, data: Sequence[Path], reading: Reading, progress: Progress = silent
 ) -> tuple[dict[str, Manifest], int]:
     """Each folder's test images that the model was not fitted on, and how many others there are."""
     sites, left_out = {}, 0
     for name, folder in zip(site_names(data), data, strict=True):
-        sites[name], count = unseen_images(folder, reading, card, run)
+        sites[name], count = unseen_images(folder, reading, card, run, progress)
         left_out += count
     if not any(manifest.entries for manifest in sites.values()):
         raise DataError(f"The model was fitted on all {left_out} images. Give it other images.")

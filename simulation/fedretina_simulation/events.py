@@ -1,5 +1,6 @@
-"""What the Ray engine tells the process that started it, one JSON line each."""
+"""What the Ray engine is started with, and what it then tells its launcher, a JSON line each."""
 
+from pathlib import Path
 from typing import Literal
 
 from fedretina.errors import InputError, RunError
@@ -7,6 +8,14 @@ from fedretina.records import Record
 from fedretina_server.federation import SiteError
 
 _ERRORS = {"input-error": InputError, "site-error": SiteError, "run-error": RunError}
+
+
+class EngineOrder(Record):
+    scratch: Path
+    nodes: int
+    workers: int | None
+    ray_address: str | None
+    device: str
 
 
 class Event(Record):

@@ -1,6 +1,7 @@
 """A run on one machine, laid out on disk where any process can pick it up."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Self
@@ -42,8 +43,14 @@ class Job(Record):
             write_atomically(job._state(number) / "manifest", pack(manifest))
         return job
 
-    def publish(self, scratch: Path) -> None:
-        write_atomically(scratch / f"{self.run_id}.json", self.model_dump_json().encode())
+    @contextmanager
+    def published(self) -> Iterator[None]:
+        """Meanwhile any process that shares the cache can find the job by its id."""
+        write_atomically(_path(self.run_id), self.model_dump_json().encode())
+        try:
+            yield
+        finally:
+            _path(self.run_id).unlink(missing_ok=True)
 
     @property
     def logs(self) -> Path:
@@ -79,10 +86,14 @@ class Job(Record):
 
 
 @lru_cache(maxsize=4)
-def read_job(scratch: Path, run_id: str) -> Job:
-    return Job.model_validate_json((scratch / f"{run_id}.json").read_bytes())
+def read_job(run_id: str) -> Job:
+    return Job.model_validate_json(_path(run_id).read_bytes())
 
 
-def simulated_site(scratch: Path, node_config: Mapping[str, object], run_id: str) -> SiteConfig:
+def _path(run_id: str) -> Path:
+    return cache_root() / "jobs" / f"{run_id}.json"
+
+
+def simulated_site(node_config: Mapping[str, object], run_id: str) -> SiteConfig:
     """A simulated node knows only its number; the job says which site that is."""
-    return read_job(scratch, run_id).site(int(str(node_config["partition-id"])))
+    return read_job(run_id).site(int(str(node_config["partition-id"])))

@@ -12,8 +12,9 @@ from fedretina.report import write_report
 from fedretina.runs.folder import Workspace, resumable
 from fedretina.runs.tables import write_findings, write_split, write_test_predictions
 from fedretina.settings.run import Settings
-from fedretina_client.prepared import fill_cache
+from fedretina_client.prepared import cache_for, needed_by
 from fedretina_server.strategies.registry import strategy_named
+from fedretina_simulation.filling import fill
 from fedretina_simulation.runners import Runner, in_this_process, on_ray
 from fedretina_simulation.sites import federated_sites, folder_sites, pooled
 
@@ -27,7 +28,7 @@ def simulate(
     progress: Progress = silent,
 ) -> None:
     """Federated training on Flower's Ray backend."""
-    sites = federated_sites(settings)
+    sites = federated_sites(settings, progress)
     with (
         resumable(out, overwrite=overwrite, resume=resume) as workspace,
         on_ray(len(sites), settings) as runner,
@@ -45,7 +46,7 @@ def train(
     progress: Progress = silent,
 ) -> None:
     """Pooled training: the same coordinator, with one site that holds every image."""
-    sites = {"pooled": pooled(folder_sites(settings))}
+    sites = {"pooled": pooled(folder_sites(settings, progress))}
     with resumable(out, overwrite=overwrite, resume=resume) as workspace:
         run_locally(in_this_process, as_pooled(settings), sites, workspace, progress)
     write_report(out)
@@ -65,9 +66,8 @@ def run_locally(
     progress: Progress,
 ) -> None:
     strategy_named(settings.strategy)  # A user's own must load before any long work.
-    # Filled here, the cache gets every core and one import of torch, and errors can name files.
-    backbone = pretrained(settings.model, settings.weights)
-    fill_cache(backbone, settings, pooled(sites), settings.device, progress)
+    cache = cache_for(pretrained(settings.model, settings.weights), settings)
+    fill(cache, *needed_by(settings, pooled(sites)), settings, workspace, progress)
 
     runner(settings.replace(clients=len(sites)), sites, workspace, progress)
 

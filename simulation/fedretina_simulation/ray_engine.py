@@ -10,26 +10,22 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from fedretina.errors import RunError
-from fedretina.machine import usable_cores
 from fedretina.offline import FLOWER_ENVIRONMENT
 from fedretina.processes import end_session
 from fedretina.progress import Progress
 from fedretina.storage import CACHE_VARIABLE, cache_root
-from fedretina_simulation.events import Event
+from fedretina_simulation.events import EngineOrder, Event
 from fedretina_simulation.jobs import Job
 
 
 @contextmanager
-def ray_engine(
-    scratch: Path, nodes: int, workers: int | None
-) -> Iterator[Callable[[Job, Progress], None]]:
+def ray_engine(order: EngineOrder) -> Iterator[Callable[[Job, Progress], None]]:
     """Starts Ray in the background, and gives a function that runs one job on it."""
     reading_end, writing_end = os.pipe()
-    log = scratch / "engine.log"
-    arguments = [scratch, nodes, min(workers or usable_cores(), nodes), writing_end]
+    log = order.scratch / "engine.log"
+    arguments = [order.model_dump_json(), writing_end]
     with log.open("wb") as output:
         engine = subprocess.Popen(
             [sys.executable, "-P", "-m", "fedretina_simulation.engine", *map(str, arguments)],
@@ -37,7 +33,7 @@ def ray_engine(
             stdout=output,
             stderr=output,
             pass_fds=[writing_end],
-            env=_environment(scratch),
+            env=_engine_environment(order),
             start_new_session=True,
             bufsize=0,
         )
@@ -64,21 +60,30 @@ def ray_engine(
             end_session(engine.pid)
 
 
-def _environment(scratch: Path) -> dict[str, str]:
-    # Without this file in its home, Ray asks cloud metadata addresses, even with reports off.
-    home = scratch / "home"
-    home.mkdir()
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
+def worker_environment() -> dict[str, str]:
     return {
-        **os.environ,
         **FLOWER_ENVIRONMENT,
-        "HOME": str(home),
-        "FLWR_HOME": str(home / ".flwr"),
-        # The new home would hide packages that were installed with `pip --user`.
-        "PYTHONPATH": os.pathsep.join(path for path in sys.path if path),
         CACHE_VARIABLE: str(cache_root()),
         "HF_HUB_OFFLINE": "1",
         "RAY_USAGE_STATS_ENABLED": "0",
-        # Makes Ray use loopback, where it would look for the machine's outward address.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # Ray would hide the GPUs from a worker that reserves no share of one.
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     }
+
+
+def _engine_environment(order: EngineOrder) -> dict[str, str]:
+    environment = {
+        **os.environ,
+        **worker_environment(),
+        "FLWR_HOME": str(order.scratch / "flwr"),
+        # A new home would hide packages that were installed with `pip --user`.
+        "PYTHONPATH": os.pathsep.join(path for path in sys.path if path),
+    }
+    if order.ray_address:
+        return environment
+    # Without this file in its home, Ray asks cloud metadata addresses, even with reports off.
+    home = order.scratch / "home"
+    home.mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    # The switch makes Ray use loopback, where it would look for the machine's outward address.
+    return environment | {"HOME": str(home), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}

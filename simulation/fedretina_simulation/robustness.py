@@ -17,6 +17,7 @@ from fedretina.runs.tables import write_findings
 from fedretina.settings.scoring import Auditing
 from fedretina_server.audit import audit_views
 from fedretina_simulation.evaluation import unseen_sites
+from fedretina_simulation.filling import fill
 from fedretina_simulation.jobs import RobustnessTest
 from fedretina_simulation.runners import in_this_process, on_ray
 from fedretina_simulation.sites import pooled
@@ -33,7 +34,7 @@ def robustness(
 ) -> None:
     model = open_model(run)
     views = audit_views(model.card, settings)
-    sites, _ = unseen_sites(run, model.card, data, settings)
+    sites, _ = unseen_sites(run, model.card, data, settings, progress)
     everything = pooled(sites)
     _check_column(everything, settings.group_by)
     with (
@@ -42,7 +43,14 @@ def robustness(
         on_ray(len(sites), settings) if len(sites) > 1 else nullcontext(in_this_process) as runner,
     ):
         cache = FeatureCache(model.backbone, model.card.pipeline)
-        cache.fill(samples_of(everything.pictures(), views), settings.device, progress)
+        fill(
+            cache,
+            samples_of(everything.pictures(), views),
+            ["features"],
+            settings,
+            workspace,
+            progress,
+        )
         work = RobustnessTest(run=run.absolute(), settings=settings.replace(clients=len(sites)))
         runner(work, sites, workspace, progress)
         write_findings(workspace.result, everything.details)

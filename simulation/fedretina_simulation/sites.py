@@ -6,6 +6,7 @@ from pathlib import Path
 from fedretina.data.dataset import read_manifest
 from fedretina.data.manifest import Manifest, in_order
 from fedretina.errors import InputError
+from fedretina.progress import Progress, silent
 from fedretina.runs.warnings import about_sites
 from fedretina.settings.run import Settings
 from fedretina_simulation.partitions import by_site_column, partition
@@ -25,17 +26,17 @@ def site_names(folders: Sequence[Path]) -> list[str]:
     return [f"site-{number}" for number in range(1, len(folders) + 1)]
 
 
-def folder_sites(settings: Settings) -> dict[str, Manifest]:
+def folder_sites(settings: Settings, progress: Progress = silent) -> dict[str, Manifest]:
     names = site_names(settings.data)
     return {
-        name: read_manifest(folder, settings, settings)
+        name: read_manifest(folder, settings, settings, progress)
         for name, folder in zip(names, settings.data, strict=True)
     }
 
 
-def federated_sites(settings: Settings) -> dict[str, Manifest]:
+def federated_sites(settings: Settings, progress: Progress = silent) -> dict[str, Manifest]:
     """Several folders are one site each; a single one is partitioned."""
-    sites = folder_sites(settings)
+    sites = folder_sites(settings, progress)
     if len(sites) > 1:
         return sites
     (whole,) = sites.values()

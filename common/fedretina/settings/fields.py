@@ -1,5 +1,6 @@
 """The base of every settings model, and the kinds of value that several of them use."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -53,7 +54,8 @@ Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_not_boolean)]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
-LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+# Path.expanduser would fail on a name such as `~scans`, which is no user's home.
+LocalPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)).absolute())]  # noqa: PTH111
 Device = Annotated[str, matching(r"auto|cpu|cuda(:\d+)?", "choose auto, cpu, cuda or cuda:N")]
 
 O = TypeVar("O", bound=Options)  # noqa: E741

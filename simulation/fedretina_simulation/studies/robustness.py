@@ -70,7 +70,9 @@ def study_robustness(
 def _tested(cell: Cell, run: Path, progress: Progress) -> Json:
     folder = run / "robustness"
     if not (folder / METRICS).is_file():
-        shared = cell.settings.model_dump(include={*Reading.model_fields, "device", "seed"})
+        shared = cell.settings.model_dump(
+            include={*Reading.model_fields, "device", "seed", "ray_address"}
+        )
         robustness(run, cell.settings.data, folder, Auditing(**shared), progress=progress)
     return read_metrics(folder)
 

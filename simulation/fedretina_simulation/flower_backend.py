@@ -1,0 +1,42 @@
+"""Two adjustments to the Ray backend of Flower 1.39, made in the engine's process alone."""
+
+import threading
+from typing import Any
+
+from flwr.server.superlink.fleet.vce import vce_api
+from flwr.simulation.ray_transport import ray_actor
+from flwr.superlink.grid.inmemory_grid import InMemoryGrid
+
+
+def deliver_at_once() -> None:
+    """The backend looks for new messages ten times a second, which is longer than most rounds."""
+    pushed = threading.Event()
+    push, poll = InMemoryGrid.push_messages, vce_api.add_messages_to_queue
+
+    def push_and_tell(grid: InMemoryGrid, messages: Any) -> Any:
+        ids = push(grid, messages)
+        pushed.set()
+        return ids
+
+    class WokenByPush(threading.Event):
+        def __init__(self, stop: threading.Event) -> None:
+            self.is_set = stop.is_set  # type: ignore[method-assign]
+
+        def wait(self, timeout: float | None = None) -> bool:
+            pushed.wait(timeout)
+            pushed.clear()
+            return self.is_set()
+
+    def poll_when_told(state: Any, queue: Any, nodes_mapping: Any, f_stop: threading.Event) -> None:
+        poll(state, queue, nodes_mapping, WokenByPush(f_stop))
+
+    InMemoryGrid.push_messages = push_and_tell  # type: ignore[method-assign,assignment]
+    vce_api.add_messages_to_queue = poll_when_told
+
+
+def limit_workers(most: int) -> None:
+    """The backend would start a worker on every core of a cluster, however few the sites."""
+    capacity = ray_actor.pool_size_from_resources
+    ray_actor.pool_size_from_resources = lambda client_resources: min(
+        capacity(client_resources), most
+    )
