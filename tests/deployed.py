@@ -1,6 +1,7 @@
 """A federation on loopback, run by fedretina's own commands as real processes."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -11,8 +12,9 @@ import psutil
 
 from fedretina.enrolment.documents import KIT, Kit, read_document
 from fedretina.processes import free_port
+from fedretina.settings.fields import flag
 from fedretina_client.deployment.folder import SiteFolder
-from fedretina_client.deployment.policy import Policy, commented_toml
+from fedretina_client.deployment.policy import Policy
 from fedretina_server.deployment.control import state_of, synchronize
 from fedretina_server.deployment.endpoint import Endpoint, OwnCertificate
 from fedretina_server.deployment.folder import FederationFolder
@@ -20,6 +22,13 @@ from flower import wait_until
 from local import weights
 
 FEDRETINA = [sys.executable, "-m", "fedretina_cli"]
+SITES = ["east", "north", "west"]
+SIX_ROUNDS = {"rounds": 6, "batch_size": 16, "min_patients": 5, "alone": False}
+
+
+def environment():
+    """All the parties share this machine, where threads that spin only hold each other up."""
+    return os.environ | {"OPENBLAS_NUM_THREADS": "1"}
 
 
 class Processes:
@@ -42,7 +51,7 @@ class Processes:
         with (self.root / f"{name}.log").open("w") as log:
             self.running[name] = subprocess.Popen(
                 [str(word) for word in command],
-                **{"cwd": self.root, "stdout": log, "stderr": log} | options,
+                **{"cwd": self.root, "stdout": log, "stderr": log, "env": environment()} | options,
             )
         return self.running[name]
 
@@ -88,10 +97,6 @@ class Deployment(Processes):
         if add:
             self.folder.add_site(site.card_file)
         return site
-
-    def set_policy(self, name, **changes):
-        site = self.site(name)
-        site.policy_file.write_text(commented_toml(site.policy().replace(**changes)))
 
     def site_up(self, name):
         return self.start(name, [*FEDRETINA, "site", "up", "--folder", name])
@@ -145,7 +150,7 @@ class Deployment(Processes):
 
 
 def as_flags(options):
-    return [word for k, v in options.items() for word in (f"--{k.replace('_', '-')}", v)]
+    return [flag(f"no_{k}") if v is False else f"{flag(k)}={v}" for k, v in options.items()]
 
 
 def assert_same_model(run, reference):

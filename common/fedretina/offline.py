@@ -4,11 +4,10 @@ FLOWER_ENVIRONMENT = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK"
 
 
 def routing_environment(proxy: str | None) -> dict[str, str]:
-    """Sends gRPC through `proxy` alone, and HTTP through none, whatever the shell has set."""
+    """Sends gRPC through `proxy` alone, whatever the shell has set."""
     return {
         "grpc_proxy": proxy or "",
         "no_grpc_proxy": "",
-        "no_proxy": "*",
         # gRPC's own resolver asks name servers directly, past the machine's settings.
         "GRPC_DNS_RESOLVER": "native",
         "GRPC_VERBOSITY": "NONE",

@@ -17,7 +17,7 @@ from flwr.proto.fab_pb2 import Fab
 from flwr.supercore.control import ControlHttpClient
 
 from connect_proxy import connect_proxy
-from deployed import Deployment, as_flags, assert_same_model
+from deployed import SITES, SIX_ROUNDS, Deployment, as_flags, assert_same_model
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.messages import Census, Prepare
 from fedretina.runs.documents import read_rounds
@@ -30,9 +30,6 @@ from fedretina_server.deployment.hosting import acquire, grid_of, submit
 from fedretina_server.grid_transport import GridTransport
 from flower import wait_until
 from local import federate, metrics
-
-SITES = ["east", "north", "west"]
-SIX_ROUNDS = {"rounds": 6, "batch_size": 16, "min_patients": 5}
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +57,7 @@ def test_training_gives_the_model_of_a_local_run_and_every_site_keeps_it(
     assert status == 0, output
     assert "Waiting for the sites: 3/3" in output
     assert "Training: " in output
-    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, min_patients=5))
+    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, min_patients=5, alone=False))
 
     result = metrics(tmp_path / "run")
     assert list(result["sites"]) == SITES
@@ -302,7 +299,7 @@ def test_a_site_that_is_cut_off_is_refused_and_too_few_sites_are_named(federatio
     assert status == 1
     assert "Only 2 of 3 sites connected within 1 s. Missing: west." in errors
     assert not list(tmp_path.iterdir())
-    assert cli(*run, "--quorum", 2, "--strategy", "oneshot")[0] == 0
+    assert cli(*run, "--quorum", 2, "--strategy", "oneshot", "--no-alone")[0] == 0
     assert "Only 2 of 3 sites took part, by quorum." in metrics(tmp_path / "run")["warnings"]
 
     assert federation.running["tester"].wait() == 1

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from fedretina.runs.documents import read_rounds
 from fedretina.settings.layers import compose
@@ -42,6 +43,7 @@ def test_a_deployment_gives_the_model_of_the_simulation(oct_sites, tmp_path, cli
     assert metrics(tmp_path / "again")["test"]["confusion"] == result["test"]["confusion"]
 
 
+@pytest.mark.slow
 def test_a_failing_site_is_named_and_its_files_are_not(resnet18, tmp_path, shared_cache):
     with flower_federation(tmp_path, [f"site='south' data='{tmp_path}/patient-4021'"]) as run:
         log = run(ROOT, f"out='{tmp_path}/run' clients=1")

@@ -59,12 +59,12 @@ def rows_of(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, st
 
 
 def _content(value: object, path: tuple[str, ...]) -> str:
+    if isinstance(value, float) or (isinstance(value, np.ndarray) and value.size == 1):
+        return "1 number"
     if isinstance(value, np.ndarray):
         if len(path) == 1 and value.size <= _MOST_SHOWN:
             return ", ".join(map(str, value))
-        return " × ".join(f"{length:,}" for length in value.shape) + " numbers"
+        return " × ".join(f"{length:,}" for length in value.squeeze().shape) + " numbers"
     if isinstance(value, tuple):
         return f"{len(value)}, given below" if value else "none"
-    if isinstance(value, float):
-        return "1 number"
     return str(value) if len(str(value)) <= _MOST_SHOWN else f"{str(value)[:_MOST_SHOWN]}…"

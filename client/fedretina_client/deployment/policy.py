@@ -77,9 +77,11 @@ class Policy(Reading):
     max_requests: Count = Field(1000, description="The most requests answered in one run.")
 
     @model_validator(mode="after")
-    def _weights_for_each_model(self) -> Self:
+    def _consistent(self) -> Self:
         if self.weights and self.weights.is_file() and len(self.models) > 1:
             raise ValueError("With several models, weights must be a folder of MODEL.safetensors")
+        if len(set(self.classes)) < max(len(self.classes), 2) and self.classes:
+            raise ValueError("For classes, give two or more different names")
         return self
 
     def weights_of(self, model: str) -> Path | None:

@@ -55,7 +55,8 @@ def _await_coordinator(folder: SiteFolder, tell: Tell) -> Contact:
             if (refusals := refusals + 1) == _REFUSALS_BELIEVED:
                 raise
         except UnreachableError as error:
-            if told != (told := str(error)):
+            if str(error) != told:
+                told = str(error)
                 tell(f"{error} Trying again until it answers.")
         time.sleep(min(_PAUSE_SECONDS + (time.monotonic() - started) / 20, _LONGEST_PAUSE))
 
@@ -102,6 +103,7 @@ def _processes(
             "FLWR_HOME": str(scratch),
             "FLWR_LOG_LEVEL": "INFO",
             "HF_HUB_OFFLINE": "1",
+            "no_proxy": "*",
         }
         executor = module_command(f"{__package__}.executor", folder.path, port, secret, answer)
         node = module_command(

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import unicodedata
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
@@ -20,11 +21,18 @@ def _host(text: str) -> str:
         return name
 
 
+def as_site_name(text: str) -> str:
+    """One spelling, whether a keyboard gives ü as one character or two."""
+    return unicodedata.normalize("NFC", text).strip()
+
+
 Host = Annotated[str, AfterValidator(_host)]
 Port = Annotated[Count, Field(le=65535)]
 Role = Literal["training", "robustness"]
 SiteName = Annotated[
-    str, matching(r"\w[\w .-]{0,63}", "use up to 64 letters, digits, spaces, dots and hyphens")
+    str,
+    AfterValidator(as_site_name),
+    matching(r"\w[\w .-]{0,63}", "use up to 64 letters, digits, spaces, dots and hyphens"),
 ]
 
 

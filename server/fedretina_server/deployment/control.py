@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 import httpx
-from filelock import FileLock
 from flwr.proto.control_pb2 import ListNodesRequest, RegisterNodeRequest, UnregisterNodeRequest
 from flwr.proto.node_pb2 import NodeInfo
 from flwr.supercore.control import ControlHttpClient
@@ -73,7 +72,7 @@ def synchronize(folder: FederationFolder) -> dict[str, NodeInfo | None]:
 
     A site has no node if its key was removed before: a SuperLink never takes a key twice.
     """
-    with FileLock(folder.path / "sites.lock"), connected(ControlHttpClient, folder) as control:
+    with folder.sites_lock(), connected(ControlHttpClient, folder) as control:
         wanted = {name: node_key(card) for name, card in folder.sites().items()}
         nodes = control.ListNodes(ListNodesRequest()).nodes_info
         for node in _accepted(nodes):

@@ -7,7 +7,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
+from filelock import BaseFileLock, FileLock
+
 from fedretina.enrolment.documents import KIT, Card, Kit, read_document, write_document
+from fedretina.enrolment.fields import as_site_name
 from fedretina.enrolment.keys import check_private, private_folder, write_secret
 from fedretina.errors import InputError, examples
 from fedretina.machine import fastest_precision
@@ -137,10 +140,15 @@ class FederationFolder:
         return card
 
     def remove_site(self, name: str) -> None:
-        self._card_file(self.site(name)).unlink()
+        with self.sites_lock():
+            self._card_file(self.site(name)).unlink()
+
+    def sites_lock(self) -> BaseFileLock:
+        """Keeps a card from vanishing while `up` reads them."""
+        return FileLock(self.path / "sites.lock")
 
     def site(self, name: str) -> Card:
-        sites = self.sites()
+        sites, name = self.sites(), as_site_name(name)
         if name not in sites:
             known = examples(list(sites), 20) or "none yet"
             raise InputError(f"No site is called {name!r}. The sites are: {known}.")

@@ -27,7 +27,7 @@ Roster = Mapping[str, bytes]
 
 def roster_of(folder: FederationFolder, role: Role, listed: str | None) -> Roster:
     """The named sites or, without names, all that have the role."""
-    names = [name.strip() for name in listed.split(",")] if listed is not None else []
+    names = listed.split(",") if listed is not None else []
     cards = [folder.site(name) for name in names] or folder.sites().values()
     if others := [card.name for card in cards if names and card.role != role]:
         raise InputError(f"--sites names {', '.join(others)}, whose role is not {role}.")

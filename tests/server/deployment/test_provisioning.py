@@ -178,7 +178,7 @@ def test_up_refuses_a_key_that_others_can_read(cli):
 
 def test_sites_are_added_listed_and_removed(cli):
     cli("federation", "init", "--host", HOST)
-    for folder, name in [("a", "St. Mary"), ("b", "Zürich")]:
+    for folder, name in [("a", "St. Mary"), ("b", "Zu\u0308rich ")]:
         assert cli("federation", "add-site", card(folder, name))[0] == 0
     assert cli("federation", "add-site", "a/card.toml")[0] == 0
     assert cli("federation", "remove-site", "Zürich")[0] == 0

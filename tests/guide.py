@@ -1,0 +1,57 @@
+"""Follows docs/deployment.md as written: guide.py FOLDER, which holds each site's `images`.
+
+Each party has a folder in place of a machine. Only a site's name is put into the commands.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from deployed import FEDRETINA, SITES, Processes
+from flower import wait_until
+
+GUIDE = Path(__file__).parents[1] / "docs" / "deployment.md"
+
+
+def commands(text):
+    blocks = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
+    return [line for block in blocks for line in block.splitlines()]
+
+
+def follow(root):
+    text = GUIDE.read_text()
+    lines = commands(text[text.index("## The first run") : text.index("## Commands and files")])
+    hub, cards = root / "coordinator", []
+    hub.mkdir()
+    with Processes(root) as processes:
+
+        def do(line, folder):
+            name = f"{len(processes.running):02}-{folder.name}"
+            process = processes.start(name, [*FEDRETINA, *shlex.split(line)[1:]], cwd=folder)
+            if line.split()[2] != "up":
+                assert process.wait() == 0, f"{line}\n{processes.log(name)}"
+            return name
+
+        admit = next(line for line in lines if "add-site" in line)
+        for line in lines:
+            if line.split()[1] == "site":
+                if "site up" in line or "site check" in line:
+                    while cards:
+                        shutil.copy(cards.pop(), hub)
+                        do(admit, hub)
+                for site in SITES:
+                    shutil.copy(hub / "federation/kit.toml", root / site)
+                    do(line.replace("north", site), root / site)
+                    if "site init" in line:
+                        cards.append(max((root / site).glob("*/card.toml"), key=os.path.getmtime))
+            elif line != admit:
+                name = do(line, hub)
+                if "federation up" in line:
+                    wait_until(lambda name=name: "is up" in processes.log(name))
+
+
+if __name__ == "__main__":
+    follow(Path(sys.argv[1]))

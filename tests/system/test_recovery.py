@@ -1,0 +1,132 @@
+"""Power cuts and restarts, which cost a start of Flower or a missed heartbeat each."""
+
+import subprocess
+
+import pytest
+
+from deployed import SITES, SIX_ROUNDS, Deployment, as_flags, assert_same_model
+from fedretina.runs.documents import read_rounds
+from fedretina_server.deployment.endpoint import OwnCertificate
+from flower import wait_until
+from local import federate, metrics
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def federation(oct_sites, oct_run, tmp_path_factory):
+    with Deployment(tmp_path_factory.mktemp("deployed")) as federation:
+        for name, data in zip(SITES, oct_sites, strict=True):
+            federation.init_site(name, data)
+            federation.site_up(name)
+        federation.up()
+        federation.await_sites(*SITES)
+        yield federation
+
+
+@pytest.mark.parametrize(
+    ("strategy", "kind"), [("fedprox", "Step"), ("scaffold", "Step"), ("exact", "Probe")]
+)
+def test_a_power_cut_at_the_coordinator_in_round_3(federation, oct_sites, tmp_path, strategy, kind):
+    options = SIX_ROUNDS | {"strategy": strategy}
+    arguments = ["train", *as_flags(options), "--out", tmp_path / "run"]
+    federation.start_run_until("north", kind, 3, *arguments)
+    federation.kill("run")
+    federation.kill("coordinator")
+    assert "is not up" in federation.run(*arguments, "--resume")[1]
+
+    federation.up()
+    status, output = federation.run(*arguments, "--resume")
+    assert status == 0, output
+    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, **options))
+    assert len(federation.requests("north", "Prepare")) == 2
+
+
+def test_a_superlink_that_dies_is_restarted_and_the_run_says_how_to_go_on(federation, tmp_path):
+    arguments = ["train", "--strategy", "fedavg", "--rounds", 12, "--out", tmp_path / "run"]
+    run = federation.start_run_until("north", "Step", 3, *arguments)
+    federation.family("coordinator")[-1].kill()
+    assert run.wait() == 1
+    assert "--resume" in federation.log("run")
+    assert "Traceback" not in federation.log("run")
+    wait_until(lambda: federation.log("coordinator").count("is up") == 2)
+    assert federation.run(*arguments, "--resume")[0] == 0
+
+
+def test_a_site_still_busy_with_a_killed_run_joins_the_resumed_one(federation, oct_sites, tmp_path):
+    options = SIX_ROUNDS | {"strategy": "scaffold"}
+    arguments = ["train", *as_flags(options), "--out", tmp_path / "run"]
+    federation.start_run_until("west", "Step", 3, *arguments)
+    with federation.stalled("west"):
+        federation.kill("run")
+        run = federation.start_run_until("north", "Prepare", 2, *arguments, "--resume")
+    assert run.wait() == 0, federation.log("run")
+    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, **options))
+
+
+def test_a_site_that_restarts_at_once_is_asked_again(federation, oct_sites, tmp_path):
+    options = SIX_ROUNDS | {"strategy": "scaffold"}
+    run = federation.start_run_until(
+        "west", "Step", 3, "train", *as_flags(options), "--out", tmp_path / "run"
+    )
+    federation.kill("west")
+    federation.site_up("west")
+    assert run.wait() == 0, federation.log("run")
+    assert "not let in" not in federation.log("west")
+    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, **options))
+
+
+def test_an_executor_that_dies_is_restarted(federation, tmp_path):
+    before = federation.log("east").count("Connected")
+    federation.executor("east").kill()
+    wait_until(lambda: federation.log("east").count("Connected") > before)
+    assert federation.run("train", "--strategy", "oneshot", "--out", tmp_path / "run")[0] == 0
+
+
+def test_exact_starts_over_without_a_site_that_lost_power(federation, oct_sites, tmp_path):
+    arguments = ["train", *as_flags(SIX_ROUNDS), "--quorum", 2, "--out", tmp_path / "run"]
+    run = federation.start_run_until("west", "Probe", 3, *arguments)
+    federation.kill("west")
+    # Long before the hour that a site has to reply.
+    assert run.wait(300) == 0, federation.log("run")
+    assert "so the head was solved anew from the images of east, north" in federation.log("run")
+    assert "At first it went offline" in federation.log("run")
+    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites[:2], **SIX_ROUNDS))
+    assert read_rounds(tmp_path / "run")[-1]["sites"] == ["east", "north"]
+
+    federation.site_up("west")
+    assert federation.run("train", "--strategy", "oneshot", "--out", tmp_path / "next")[0] == 0
+    assert list(metrics(tmp_path / "next")["sites"]) == SITES
+
+
+def test_a_removed_site_can_be_added_again_and_a_renewal_needs_no_hand(federation, cli):
+    folder, site = ["--folder", federation.folder.path], federation.site("west")
+    cli("federation", "remove-site", "west", *folder)
+    assert federation.running["west"].wait() == 1
+    for command in (["add-site", site.card_file], ["renew"]):
+        starts = federation.log("coordinator").count("is up")
+        assert cli("federation", *command, *folder)[0] == 0
+        wait_until(lambda n=starts: federation.log("coordinator").count("is up") > n)
+    federation.site_up("west")
+    wait_until(lambda: federation.online() == set(SITES))
+
+
+def test_a_hospitals_own_certificate_that_does_not_name_loopback(oct_sites, oct_run, tmp_path):
+    request = "openssl req -x509 -newkey rsa:2048 -nodes"
+    for line in (
+        f"{request} -keyout root.key -out root.pem -subj /CN=root",
+        f"{request} -keyout mid.key -out mid.pem -subj /CN=mid -CA root.pem -CAkey root.key",
+        f"{request} -keyout own.key -out own.pem -subj /CN=hub -CA mid.pem -CAkey mid.key "
+        "-addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE",
+        "cat mid.pem >> own.pem",
+    ):
+        subprocess.run(line, shell=True, cwd=tmp_path, check=True, capture_output=True)
+    own = OwnCertificate(
+        certificate=tmp_path / "own.pem", key=tmp_path / "own.key", ca=tmp_path / "root.pem"
+    )
+    with Deployment(tmp_path, own) as federation:
+        federation.init_site("east", oct_sites[0])
+        federation.site_up("east")
+        federation.up()
+        status, output = federation.run("train", "--strategy", "oneshot", "--out", "run")
+    assert status == 0, output
