@@ -15,6 +15,7 @@ from fedretina.models.backbone import describe
 from fedretina.models.names import architecture_name, published_config
 from fedretina.models.sources import read_source
 from fedretina.models.stored import ModelCard, write_model
+from fedretina.report import write_report
 from fedretina.runs.documents import write_metrics
 from fedretina.runs.folder import staged
 from fedretina.settings.interchange import Importing
@@ -54,6 +55,7 @@ def import_model(
         )
         write_model(folder, card, tensors, head)
         write_metrics(folder, {"run_id": card.run_id, "classes": classes, "imported": True})
+    write_report(out)
     return card
 
 

@@ -9,12 +9,11 @@ from fedretina.records import Array
 
 
 def under_shift(clean: Summary, shifted: Summary, classes: Sequence[str]) -> Json:
-    """The shifted figures, with `auc_drop` (clean − shifted) and `ece_change` (shifted − clean)."""
-    changes = {
-        "auc_drop": ("auc", -1),
-        "accuracy_drop": ("accuracy", -1),
-        "ece_change": ("ece_sweep", 1),
-    }
+    """The shifted figures, with drops (clean − shifted) and `ece_change` (shifted − clean)."""
+    # Where disease is rare, accuracy can rise while sensitivity collapses.
+    rates = ["sensitivity", "specificity"] if len(classes) == 2 else []
+    dropping = ["auc", "accuracy", "balanced_accuracy", *rates]
+    changes = {f"{name}_drop": (name, -1) for name in dropping} | {"ece_change": ("ece_sweep", 1)}
     return _with_changes(shifted, clean, changes, classes)
 
 

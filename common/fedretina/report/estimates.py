@@ -33,7 +33,9 @@ class Estimate:
     @property
     def direction(self) -> int:
         """1 or −1 if the whole interval lies above or below zero; else 0."""
-        return (self.bounds[0] > 0) - (self.bounds[1] < 0) if self.bounds else 0
+        if not (self.bounds and self.span):
+            return 0
+        return (self.bounds[0] > 0) - (self.bounds[1] < 0)
 
     def of(self, what: str) -> str:
         """As in "81.0% of the images (95% interval 71.3% to 90.9%)"."""

@@ -33,7 +33,7 @@ def page_of(folder: Path) -> Page:
 def _result_page(result: Result) -> Page:
     image, files = sample(result), findings(result)
     scored = (mistakes, diagrams, by_site, joining, by_group) if result.test else ()
-    private = {"a patient's image": image, "file names that may identify patients": files}
+    private = {"one of the test images": image, "file names that may identify patients": files}
     model = result.card.backbone.architecture.name
     modality = {"oct": "OCT scans", "fundus": "Fundus photographs"}[result.card.pipeline.modality]
     return Page(

@@ -68,6 +68,10 @@ class Result:
         }
 
     @property
+    def rates(self) -> tuple[str, str]:
+        """The two figures that say most about its answers."""
+        return ("sensitivity", "specificity") if self.binary else ("accuracy", "balanced_accuracy")
+
+    @property
     def main_figures(self) -> tuple[str, ...]:
-        rates = ("sensitivity", "specificity") if self.binary else ("accuracy", "balanced_accuracy")
-        return (*rates, "auc", "ece_sweep")
+        return (*self.rates, "auc", "ece_sweep")

@@ -9,14 +9,19 @@ from fedretina.report.words import listed, shift_name
 def shift_verdicts(result: Result) -> list[str]:
     """Which shifts did clear harm and how much at worst; then each at its headline severity."""
     harms = [
-        (name, step) for name, steps in result.severities.items() for step in steps if _harms(step)
+        (name, step, key)
+        for name, steps in result.severities.items()
+        for step in steps
+        for key in (*result.rates, "auc")
+        if estimate(step, f"{key}_drop").direction > 0
     ]
     if harms:
-        names = listed(list(dict.fromkeys(shift_name(name) for name, _ in harms)))
-        name, worst = max(harms, key=lambda harm: harm[1]["accuracy_drop"])
+        names = listed(list(dict.fromkeys(shift_name(name) for name, _, _ in harms)))
+        name, step, key = max(harms, key=lambda harm: harm[1][f"{harm[2]}_drop"])
         headline = (
             f"The model does measurably worse on images with {names}. At worst, with "
-            f"{shift_name(name)} of severity {worst['severity']}, {_worst_rate(result, worst)}."
+            f"{shift_name(name)} of severity {step['severity']}, {_spoken(key)} fell from "
+            f"{estimate(result.test, key).text} to {estimate(step, key)}."
         )
     else:
         headline = (
@@ -26,29 +31,18 @@ def shift_verdicts(result: Result) -> list[str]:
     return [headline, *(_effect(result, name, shift) for name, shift in result.shifts.items())]
 
 
-def _harms(shift: Json) -> bool:
-    return any(estimate(shift, key).direction > 0 for key in ("auc_drop", "accuracy_drop"))
-
-
-def _rates(result: Result) -> list[str]:
-    keys = ("sensitivity", "specificity") if result.binary else ("accuracy",)
-    return [key for key in keys if result.test[key] is not None]
-
-
-def _worst_rate(result: Result, shift: Json) -> str:
-    key = max(_rates(result), key=lambda key: result.test[key] - shift[key])
-    key = key if shift[key] < result.test[key] else "auc"
-    name = "AUC" if key == "auc" else key
-    return f"{name} fell from {estimate(result.test, key).text} to {estimate(shift, key)}"
-
-
 def _effect(result: Result, name: str, shift: Json) -> str:
     moves = [
-        f"{key} went from {estimate(result.test, key).text} to {estimate(shift, key).text}"
-        for key in _rates(result)
+        f"{_spoken(key)} went from {estimate(result.test, key).text} to {estimate(shift, key).text}"
+        for key in result.rates
+        if shift[key] is not None
     ]
-    what, key = ("accuracy", "accuracy_drop") if shift["auc"] is None else ("AUC", "auc_drop")
+    key = "accuracy" if shift["auc"] is None else "auc"
     return (
         f"With {shift_name(name)} of severity {shift['severity']} out of 5, {listed(moves)}; the "
-        f"drop in {what} was {estimate(shift, key)}."
+        f"drop in {_spoken(key)} was {estimate(shift, f'{key}_drop')}."
     )
+
+
+def _spoken(key: str) -> str:
+    return "AUC" if key == "auc" else key.replace("_", " ")

@@ -1,5 +1,6 @@
 """The names that a reader sees."""
 
+import unicodedata
 from collections.abc import Sequence
 
 FIGURES = {
@@ -11,6 +12,9 @@ FIGURES = {
     "ece_sweep": "Calibration error",
     "auc_drop": "AUC drop",
     "accuracy_drop": "Accuracy drop, points",
+    "balanced_accuracy_drop": "Balanced accuracy drop, points",
+    "sensitivity_drop": "Sensitivity drop, points",
+    "specificity_drop": "Specificity drop, points",
     "ece_change": "Rise in calibration error",
 }
 _SHIFTS = {
@@ -36,4 +40,5 @@ def listed(names: Sequence[str]) -> str:
 
 def printable(text: str) -> str:
     """Spells out control characters and stray bytes, which HTML and SVG cannot hold."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    unfit = {c for c in set(text) if unicodedata.category(c) in ("Cc", "Cs", "Cn") and c != "\n"}
+    return text.translate({ord(c): ascii(c)[1:-1] for c in unfit})

@@ -9,6 +9,7 @@ from fedretina.enrolment.fields import Role
 from fedretina.errors import InputError
 from fedretina.models.stored import open_model
 from fedretina.progress import Progress
+from fedretina.report import write_report
 from fedretina.runs.folder import resumable
 from fedretina.settings.attendance import Attendance
 from fedretina.settings.fields import validated
@@ -57,6 +58,7 @@ def train(
         resumable(out, overwrite=overwrite, resume=resume) as workspace,
     ):
         coordinate(settings, transport, workspace, progress)
+    write_report(out)
 
 
 def robustness(
@@ -76,6 +78,7 @@ def robustness(
         resumable(out, overwrite=overwrite) as workspace,
     ):
         audit(run, settings, transport, workspace, progress)
+    write_report(out)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from scipy.special import logit, softmax
 from sklearn import metrics
 
 from fedretina.metrics.calibration import ece_sweep
+from fedretina.metrics.comparison import under_shift
 from fedretina.metrics.figures import figures, point_figures
 from fedretina.metrics.summary import summarize, tally
 from fedretina_server.federation import total
@@ -92,3 +93,17 @@ def test_a_site_without_images_has_no_figures():
     nothing = np.empty(0, int)
     got = figures(summarize(np.empty((0, 4)), nothing, nothing, seed=1, threshold=None), FOUR)
     assert (got["n"], got["accuracy"], got["auc"], got["intervals"]["auc"]) == (0, None, None, None)
+
+
+def test_a_loss_of_sensitivity_shows_even_where_accuracy_rises():
+    labels = np.repeat([0, 1], [900, 100])
+    clean = labels | (np.arange(1000) < 200)
+    shifted = labels & (np.arange(1000) >= 960)
+
+    def summary(called):
+        return summarize(np.eye(2)[called], labels, np.arange(1000), seed=1, threshold=None)
+
+    got = under_shift(summary(clean), summary(shifted), TWO)
+    assert (got["accuracy_drop"], got["sensitivity_drop"]) == pytest.approx((-0.14, 0.6))
+    assert got["specificity_drop"] == pytest.approx(-2 / 9)
+    assert got["intervals"]["sensitivity_drop"] == pytest.approx([0.504, 0.696], abs=0.02)

@@ -9,6 +9,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+import timm
+import torch
 from playwright.sync_api import sync_playwright
 from sklearn.metrics import confusion_matrix, recall_score
 
@@ -130,6 +132,8 @@ def test_the_opening_and_the_tables_agree_with_the_predictions(federated):
     [
         ([0.01, 0.2], "Joining was worth it", "yes"),
         ([0.0, 0.2], "cannot tell whether joining was worth it", "cannot tell"),
+        # One patient gives the same gain in every resample.
+        ([1.0, 1.0], "cannot tell whether joining was worth it", "cannot tell"),
         ([-0.2, -0.01], "Joining did not pay", "no"),
     ],
 )
@@ -152,6 +156,7 @@ def test_names_stay_text_in_pages_plots_and_tables(oddly_named):
     for plot in ("confusion", "labels-by-site", "roc-and-reliability"):
         assert set(shown) <= words_in(oddly_named / "plots" / f"{plot}.svg")
     assert table(oddly_named, "sites").Site[2] == "'=1+1"
+    assert "'=1+1" in table(oddly_named, "labels")
 
 
 def test_a_robustness_report_has_every_severity_site_and_group(audited):
@@ -167,7 +172,7 @@ def test_a_robustness_report_has_every_severity_site_and_group(audited):
         "healthy": True,
     }
     assert set(table(audited, "roc").Shift) == set(result["shifts"])
-    assert "This report holds a patient's image" in text_of(audited)
+    assert "This report holds one of the test images" in text_of(audited)
 
 
 def test_the_headline_names_the_worst_harm_at_any_severity(audited, copy_of):
@@ -175,14 +180,14 @@ def test_the_headline_names_the_worst_harm_at_any_severity(audited, copy_of):
     result["test"]["sensitivity"] = 0.9
     for steps in result["severities"].values():
         for step in steps.values():
-            step["intervals"] |= {"auc_drop": [-0.1, 0.3], "accuracy_drop": [0.0, 0.3]}
+            step["intervals"] |= {key: [0.0, 0.3] for key in step if key.endswith("_drop")}
     write_metrics(folder, result)
     write_report(folder)
     assert opening_of(folder).startswith("No simulated fault did measurable harm.")
 
     worst = result["severities"]["blur"]["5"]
-    worst |= {"sensitivity": 0.05, "specificity": 1.0}
-    worst["intervals"] |= {"accuracy_drop": [0.2, 0.5], "sensitivity": [0.0, 0.1]}
+    worst |= {"sensitivity": 0.05, "sensitivity_drop": 0.85}
+    worst["intervals"] |= {"sensitivity_drop": [0.7, 0.9], "sensitivity": [0.0, 0.1]}
     write_metrics(folder, result)
     write_report(folder)
     assert opening_of(folder) == (
@@ -221,6 +226,14 @@ def test_a_run_without_held_out_images_claims_nothing(oct_sites, tmp_path, strat
     write_report(run)
     assert opening_of(run).startswith("This model has not been tested")
     assert "could not be drawn" not in text_of(run)
+
+
+def test_an_imported_model_is_reported_as_untested(cli, tmp_path):
+    weights, run = tmp_path / "mine.pth", tmp_path / "run"
+    torch.save(timm.create_model("resnet18", num_classes=2).state_dict(), weights)
+    assert cli("import", weights, "--model", "resnet18", "--task", "dr", "--out", run)[0] == 0
+    assert opening_of(run).startswith("This model has not been tested")
+    assert "Threshold 0.500 for referable" in text_of(run)
 
 
 def test_a_failure_to_draw_loses_nothing(cli, oct_sites, tmp_path, monkeypatch, caplog):

@@ -27,7 +27,7 @@ def mistakes(result: Result) -> Section:
         "labelled class, and shows what the model called its images. The diagonal is correct."
     )
     rows = [[name, *calls] for name, calls in zip(classes, confusion, strict=True)]
-    height = min(1.2 + 0.42 * len(classes), 7)
+    height = min(1.0 + 0.42 * len(classes) + 1.3 * _crowded(classes), 8)
     blocks: list[Block] = [
         Plot("confusion", caption, height, partial(_draw, np.array(confusion), classes)),
         Table("confusion", "", ["Label", *(f"Called {c}" for c in classes)], rows, shown=False),
@@ -55,13 +55,17 @@ def _by_class(result: Result) -> Table:
     return Table("classes", caption, ["Class", "Images", *map(FIGURES.__getitem__, _RATES)], rows)
 
 
+def _crowded(classes: Sequence[str]) -> bool:
+    """Whether the names must stand upright to fit side by side."""
+    return len(classes) * max(len(charts.label(name)) for name in classes) > 70
+
+
 def _draw(confusion: Array, classes: Sequence[str], figure: "Figure") -> None:
     (axes,) = charts.panels(figure, 1)
     shares = confusion / np.maximum(confusion.sum(axis=1, keepdims=True), 1)
     places, names = range(len(classes)), list(map(charts.label, classes))
     axes.pcolormesh(places, places, shares, cmap="Blues", vmin=0, vmax=1, ec="white", lw=2)
-    crowded = len(classes) * max(map(len, names)) > 60
-    axes.set_xticks(places, names, rotation=90 * crowded)
+    axes.set_xticks(places, names, rotation=90 * _crowded(classes))
     axes.set_yticks(places, names)
     axes.set(xlabel="The model's answer", ylabel="Label")
     axes.invert_yaxis()

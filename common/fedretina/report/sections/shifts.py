@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _TITLE = "Drop by fault and severity"
-_CHANGES = ("auc_drop", "accuracy_drop", "ece_change")
 # For each shift, its figures at each severity.
 Ladders = Mapping[str, Sequence[Json]]
 
@@ -24,6 +23,7 @@ def by_shift(result: Result) -> Section:
     if not result.shifts:
         return Section(_TITLE, [])
     ladders = result.severities
+    changes = [*(f"{key}_drop" for key in (*result.rates, "auc")), "ece_change"]
     shifted = [(shift_name(name), step) for name, ladder in ladders.items() for step in ladder]
 
     def table(name: str, caption: str, keys: Sequence[str], rows: list[tuple[str, Json]]) -> Table:
@@ -41,8 +41,8 @@ def by_shift(result: Result) -> Section:
             "shifts",
             "What each fault costs, with 95% intervals. Above the line is worse than unaltered "
             "images; an interval that crosses the line leaves the matter open.",
-            2.6,
-            partial(_draw, ladders),
+            3.9,
+            partial(_draw, ladders, changes),
         ),
         table(
             "shifts",
@@ -53,18 +53,18 @@ def by_shift(result: Result) -> Section:
         table(
             "drops",
             "The change from unaltered images, on the same patients. Above zero is worse. AUC can "
-            "hold while accuracy falls: the model still ranks the images well, but its scores have "
+            "hold while the rest fall: the model still ranks the images well, but its scores have "
             "moved, and its threshold no longer fits.",
-            _CHANGES,
+            changes,
             shifted,
         ),
     ]
     return Section(_TITLE, blocks)
 
 
-def _draw(ladders: Ladders, figure: "Figure") -> None:
+def _draw(ladders: Ladders, changes: Sequence[str], figure: "Figure") -> None:
     severities = sorted({step["severity"] for ladder in ladders.values() for step in ladder})
-    for axes, key in zip(charts.panels(figure, len(_CHANGES)), _CHANGES, strict=True):
+    for axes, key in zip(figure.subplots(2, 2, sharex=True).flat, changes, strict=True):
         axes.axhline(0, color=charts.GREY, linewidth=0.8)
         handles = []
         for number, ladder in enumerate(
@@ -75,10 +75,11 @@ def _draw(ladders: Ladders, figure: "Figure") -> None:
             values, low, high = charts.columns_of([estimate(step, key) for step in ladder])
             axes.vlines(places, low, high, color=charts.colour(number), linewidth=1)
             handles += axes.plot(places, values, linewidth=1.2, **charts.dots(number))
-        axes.set(title=FIGURES[key], xlabel="Severity", xticks=severities)
+        axes.set(title=FIGURES[key], xticks=severities)
         axes.set_xlim(severities[0] - 0.6, severities[-1] + 0.6)
         axes.locator_params(axis="y", nbins=5)
         axes.grid(axis="y")
-        if key == "accuracy_drop":
+        if key in changes[:2]:
             axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:zg}".replace("-", "−"))
+    figure.supxlabel("Severity", fontsize="medium")
     charts.key_above(figure, handles, list(map(shift_name, ladders)))

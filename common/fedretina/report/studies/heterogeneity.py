@@ -89,7 +89,11 @@ def _summary(study: Study, measured: Spreads, published: Spreads) -> list[str]:
         f"A single run's 95% interval reaches about {100 * margin:.1f} points either side, so "
         "small differences may be chance."
     )
-    return [_headline(study, measured), *sentences, chance]
+    terms = (
+        "With iid every site has a random share of the images; with shards:K most sites have no "
+        "more than K classes. Figures are test accuracies, as means over the seeds."
+    )
+    return [_headline(study, measured), terms, *sentences, chance]
 
 
 def _headline(study: Study, measured: Spreads) -> str:

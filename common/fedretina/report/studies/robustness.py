@@ -11,7 +11,7 @@ from fedretina.report import charts
 from fedretina.report.blocks import Block, Page, Plot, Section
 from fedretina.report.estimates import Estimate
 from fedretina.report.studies.study import Study
-from fedretina.report.words import FIGURES, listed, shift_name
+from fedretina.report.words import FIGURES, counted, listed, shift_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -97,12 +97,13 @@ def _summary(study: Study, runs: Sequence[_Run], shifts: Sequence[str]) -> list[
         f"On {best.rows['clean']['n']} unaltered {kind}, the highest AUC was "
         f"{best.measured('auc', 'clean')}, by {best.name}."
     ]
+    total = counted(len(runs), "run")
     for shift in shifts:
         drops = {run.name: run.measured("auc_drop", shift) for run in runs}
         worst = max(drops, key=lambda name: drops[name].value or 0)
         harmed = sum(drop.direction > 0 for drop in drops.values())
         sentences.append(
-            f"With {shift_name(shift)}, AUC fell measurably in {harmed} of {len(runs)} runs. The "
+            f"With {shift_name(shift)}, AUC fell measurably in {harmed} of {total}. The "
             f"largest drop was {drops[worst]}, by {worst}."
         )
     low, _ = best.measured("auc", "clean").bounds or (1, 1)

@@ -35,10 +35,12 @@ class Study:
         return list(dict.fromkeys(str(run[key]) for run, _ in self.runs if run[key] != ""))
 
     def tables(self) -> dict[str, Table]:
-        return {
-            t["name"]: Table(t["name"], f"{t['title']}.", t["header"], t["rows"], saved=False)
-            for t in self.about["tables"]
-        }
+        def shown(table: Json) -> Table:
+            # A line may break before an interval, but not inside one.
+            rows = [[cell.replace(" to ", "\xa0to\xa0") for cell in row] for row in table["rows"]]
+            return Table(table["name"], f"{table['title']}.", table["header"], rows, saved=False)
+
+        return {table["name"]: shown(table) for table in self.about["tables"]}
 
     def page(self, title: str, summary: Sequence[str], sections: Sequence[Section]) -> Page:
         first = self.runs[0][1]
