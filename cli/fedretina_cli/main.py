@@ -11,6 +11,7 @@ import typer
 
 from fedretina.errors import InputError, RunError
 from fedretina.offline import FLOWER_ENVIRONMENT
+from fedretina.plugins import load_plugins
 from fedretina_cli import (
     federation,
     fetch,
@@ -65,6 +66,7 @@ def main() -> None:
     # A scheduler's SIGTERM must clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
+        load_plugins()
         app(prog_name="fedretina")
     except (InputError, RunError, OSError) as error:
         complain(str(error))

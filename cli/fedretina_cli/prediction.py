@@ -22,6 +22,9 @@ def predict(
         list[Path], typer.Argument(metavar="PATH...", help="Images, volumes or folders.")
     ],
     out: Out,
+    explain: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also draw class activation maps here.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a CSV file with the class and probabilities of each image or frame."""
@@ -29,7 +32,11 @@ def predict(
 
     predicting = validated(Predicting, given)
     with progress_bars() as progress:
-        result = predict_to_csv(run, paths, out, predicting, overwrite=overwrite, progress=progress)
+        result = predict_to_csv(
+            run, paths, out, predicting, explain=explain, overwrite=overwrite, progress=progress
+        )
     for finding in result.findings:
         warn("\n  ".join((finding.note, *finding.details)))
     say(f"{len(result.paths)} predictions are in {out}")
+    if explain:
+        say(f"{len(result.pictures)} activation maps are in {explain}")

@@ -9,7 +9,7 @@ from fedretina.settings.attendance import Attendance
 from fedretina.settings.layers import compose
 from fedretina.settings.run import Settings
 from fedretina_cli.options import Config, Given, Out, Overwrite, Preset, Resume, settings_options
-from fedretina_cli.terminal import progress_bars
+from fedretina_cli.terminal import progress_bars, say
 
 commands = typer.Typer()
 
@@ -31,13 +31,15 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="Decides the images and the training.")] = 1,
     overwrite: Overwrite = False,
 ) -> None:
-    """Federated OCT training on generated images."""
+    """Federated OCT training, then a fundus robustness test, on generated images."""
     from fedretina_cli.results import show_result
-    from fedretina_simulation.demo import oct_demo
+    from fedretina_simulation.demo import demo
 
     with progress_bars() as progress:
-        run = oct_demo(out, seed=seed, overwrite=overwrite, progress=progress)
-    show_result(run)
+        folders = demo(out, seed=seed, overwrite=overwrite, progress=progress)
+    for title, folder in zip(("Federated OCT training", "Fundus robustness"), folders, strict=True):
+        say(f"\n{title}")
+        show_result(folder)
 
 
 @commands.command()

@@ -9,6 +9,7 @@ import numpy as np
 from fedretina.data.findings import Finding
 from fedretina.data.manifest import Picture
 from fedretina.data.unlabelled import read_unlabelled
+from fedretina.errors import InputError
 from fedretina.features.scoring import logits_of, probabilities_of
 from fedretina.models.stored import StoredModel, open_model
 from fedretina.progress import Progress, silent
@@ -54,13 +55,27 @@ def predict_to_csv(
     out: Path,
     predicting: Predicting,
     *,
+    explain: Path | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Predictions:
     check_file_free(out, overwrite=overwrite)
+    if (
+        explain
+        and explain.exists()
+        and not overwrite
+        and (explain.is_file() or any(explain.iterdir()))
+    ):
+        raise InputError(
+            f"{explain} is not empty. Name another with --explain, or add --overwrite."
+        )
     model = open_model(run)
     predictions = predict(model, paths, predicting, progress)
     write_csv(out, *prediction_table(predictions.paths, predictions.probabilities, model.card))
+    if explain:
+        from fedretina.explanation import write_explanations
+
+        write_explanations(model, predictions.pictures, explain, predicting.device, progress)
     return predictions
 
 

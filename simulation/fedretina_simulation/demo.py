@@ -1,29 +1,61 @@
-"""`demo`: three imaginary clinics with generated images, each short of some class."""
+"""`demo`: imaginary clinics with generated images."""
 
 from pathlib import Path
 
 from fedretina.progress import Progress
 from fedretina.runs.folder import check_free
 from fedretina.settings.layers import compose
+from fedretina.settings.scoring import Auditing
+from fedretina.synthetic.fundus_folder import write_fundus_folder
 from fedretina.synthetic.oct_folder import write_oct_folder
-from fedretina_simulation.local_runs import simulate
+from fedretina_simulation.local_runs import simulate, train
+from fedretina_simulation.robustness import robustness
 
+# Each clinic is short of some class.
 _OCT_PATIENTS = {
     "retina-clinic": {"CNV": 100, "DRUSEN": 70, "NORMAL": 20},
     "diabetes-centre": {"DME": 110, "NORMAL": 50},
     "screening-van": {"CNV": 20, "DME": 10, "DRUSEN": 50, "NORMAL": 70},
 }
+# The first trains the model, and the others test it.
+_FUNDUS_PATIENTS = {"eye-hospital": 150, "pharmacy": 30, "village-clinic": 30}
+_OCT, _FUNDUS, _ROBUSTNESS = "oct", "fundus", "fundus-robustness"
 
 
-def oct_demo(out: Path, *, seed: int, overwrite: bool, progress: Progress) -> Path:
-    """Returns the run folder."""
-    run = out / "oct"
-    check_free(run, overwrite=overwrite)
+def demo(out: Path, *, seed: int, overwrite: bool, progress: Progress) -> list[Path]:
+    """Returns the folders of the federated OCT run and of the fundus robustness test."""
+    for name in (_OCT, _FUNDUS, _ROBUSTNESS):
+        check_free(out / name, overwrite=overwrite)
+    _oct_half(out, seed, overwrite, _labelled("OCT", progress))
+    _fundus_half(out, seed, overwrite, _labelled("Fundus", progress))
+    return [out / _OCT, out / _ROBUSTNESS]
+
+
+def _oct_half(out: Path, seed: int, overwrite: bool, progress: Progress) -> None:
     folders = [out / "synthetic-oct" / name for name in _OCT_PATIENTS]
     for number, (folder, patients) in enumerate(zip(folders, _OCT_PATIENTS.values(), strict=True)):
         progress("Drawing synthetic scans", number, len(folders))
         write_oct_folder(folder, patients, seed=seed, first_patient=1000 * (number + 1))
     progress("Drawing synthetic scans", len(folders), len(folders))
     settings = compose({"data": folders, "seed": seed, "test_fraction": 0.2})
-    simulate(settings, run, overwrite=overwrite, progress=progress)
-    return run
+    simulate(settings, out / _OCT, overwrite=overwrite, progress=progress)
+
+
+def _fundus_half(out: Path, seed: int, overwrite: bool, progress: Progress) -> None:
+    folders = [out / "synthetic-fundus" / name for name in _FUNDUS_PATIENTS]
+    for number, (folder, patients) in enumerate(
+        zip(folders, _FUNDUS_PATIENTS.values(), strict=True)
+    ):
+        progress("Drawing synthetic photographs", number, len(folders))
+        write_fundus_folder(folder, patients, seed=seed, first_patient=1000 * (number + 1))
+    progress("Drawing synthetic photographs", len(folders), len(folders))
+    settings = compose({"data": folders[:1], "task": "dr", "seed": seed, "val_fraction": 0.15})
+    train(settings, out / _FUNDUS, overwrite=overwrite, progress=progress)
+    test = Auditing(seed=seed, group_by="camera", min_group=5)
+    robustness(
+        out / _FUNDUS, folders[1:], out / _ROBUSTNESS, test, overwrite=overwrite, progress=progress
+    )
+
+
+def _labelled(half: str, progress: Progress) -> Progress:
+    return lambda stage, done, total: progress(f"{half}: {stage}", done, total)

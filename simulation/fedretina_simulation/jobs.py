@@ -8,6 +8,7 @@ from typing import Self
 from urllib.parse import quote
 
 from fedretina.data.manifest import Manifest
+from fedretina.plugins import load_plugins
 from fedretina.progress import Progress
 from fedretina.records import Record, pack, unpack
 from fedretina.runs.folder import Workspace
@@ -87,6 +88,7 @@ class Job(Record):
 
 @lru_cache(maxsize=4)
 def read_job(run_id: str) -> Job:
+    load_plugins()
     return Job.model_validate_json(_path(run_id).read_bytes())
 
 

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from fedretina import plugins
 from fedretina.errors import RunError
 from fedretina.offline import FLOWER_ENVIRONMENT
 from fedretina.processes import end_session
@@ -64,6 +65,7 @@ def worker_environment() -> dict[str, str]:
     return {
         **FLOWER_ENVIRONMENT,
         CACHE_VARIABLE: str(cache_root()),
+        plugins.VARIABLE: os.pathsep.join(map(str, plugins.plugin_files())),
         "HF_HUB_OFFLINE": "1",
         "RAY_USAGE_STATS_ENABLED": "0",
         # Ray would hide the GPUs from a worker that reserves no share of one.

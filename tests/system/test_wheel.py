@@ -41,6 +41,9 @@ def test_the_demo_runs(installed, tmp_path):
     assert "synthetic" in output
     assert len(result["sites"]) == 3
     assert 0.6 < result["test"]["accuracy"] < 0.99
+    shifts = metrics(tmp_path / "fedretina-demo/fundus-robustness")["shifts"]
+    assert 0.7 < shifts["clean"]["auc"] < 1
+    assert output.count("report.html") == 2
 
 
 def test_the_wheel_serves_a_grpc_run(installed, oct_sites, resnet18, tmp_path):

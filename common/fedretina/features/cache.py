@@ -11,6 +11,7 @@ from fedretina.data.manifest import Picture
 from fedretina.features.store import Rows, RowStore
 from fedretina.imaging.pipeline import CLEAN, Pipeline, View
 from fedretina.models.backbone import Backbone
+from fedretina.plugins import load_plugins
 from fedretina.progress import Progress, silent
 from fedretina.storage import cache_root
 
@@ -77,9 +78,12 @@ class FeatureCache:
 
 
 def _keys(samples: Sequence[Sample]) -> list[bytes]:
+    plugins = load_plugins()
     return [
         bytes.fromhex(picture.digest)
         if view == CLEAN
-        else hashlib.sha256(f"{picture.digest} {view.shift} {view.severity}".encode()).digest()
+        else hashlib.sha256(
+            f"{picture.digest} {view.shift} {view.severity}{plugins}".encode()
+        ).digest()
         for picture, view in samples
     ]

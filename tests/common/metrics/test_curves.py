@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.metrics import brier_score_loss, recall_score, roc_auc_score, roc_curve
 
 from fedretina.metrics.calibration import ece, ece_sweep
+from fedretina.metrics.decisions import best_threshold, brier_score, sensitivity_specificity
 from fedretina.metrics.histogram import Histogram
 from fedretina.metrics.ranking import roc_auc, youden_threshold
 
@@ -74,3 +75,15 @@ def test_undefined_values_are_none():
 def test_logits_and_grades_are_refused(scores, labels):
     with pytest.raises(ValueError, match="must"):
         roc_auc(scores, labels)
+
+
+@given(st.integers(0, 10**6))
+def test_brier_and_the_decision_match_scikit_learn(seed):
+    rng = np.random.default_rng(seed)
+    scores, labels = rng.random(40).round(1), np.append([0, 1], rng.integers(2, size=38))
+    assert brier_score(scores, labels) == pytest.approx(brier_score_loss(labels, scores))
+    recalls = [recall_score(labels, scores >= 0.5, pos_label=label) for label in (1, 0)]
+    assert sensitivity_specificity(scores, labels, 0.5) == pytest.approx(recalls)
+    false_positives, true_positives, _ = roc_curve(labels, scores, drop_intermediate=False)
+    best = sum(sensitivity_specificity(scores, labels, best_threshold(scores, labels))) - 1
+    assert best == pytest.approx((true_positives - false_positives)[1:-1].max())

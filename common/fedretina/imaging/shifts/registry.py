@@ -9,6 +9,8 @@ from fedretina.imaging.canvas import Canvas, Modality
 from fedretina.imaging.shifts import artifact, blur, light, speckle, vessel_shadow, weak_signal
 from fedretina.records import Array
 
+Degrade = Callable[[Array, Array, int, np.random.Generator], Array]
+
 CLEAN = "clean"
 SEVERITIES = range(1, 6)
 DEFAULT_SEVERITY = 3
@@ -26,7 +28,7 @@ class Shift:
     """
 
     modality: Modality
-    degrade: Callable[[Array, Array, int, np.random.Generator], Array]
+    degrade: Degrade
 
 
 SHIFTS: dict[str, Shift] = {

@@ -1,0 +1,114 @@
+"""Models, metrics and shifts for notebooks. `fedretina_simulation.api` runs federations."""
+
+import re
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import get_args
+
+import pandas as pd
+
+from fedretina import prediction
+from fedretina.data.files import unreadable
+from fedretina.data.tasks import TASKS
+from fedretina.data.unlabelled import read_unlabelled
+from fedretina.errors import InputError, RunError
+from fedretina.imaging.canvas import Modality
+from fedretina.imaging.decode import UnreadableImageError
+from fedretina.imaging.pipeline import CLEAN, SIDE, View
+from fedretina.imaging.preprocess import viewed
+from fedretina.imaging.shifts.registry import DEFAULT_SEVERITY, SHIFTS, Degrade, Shift
+from fedretina.metrics.calibration import ece, ece_sweep
+from fedretina.metrics.decisions import best_threshold, brier_score, sensitivity_specificity
+from fedretina.metrics.ranking import roc_auc
+from fedretina.models.stored import StoredModel, open_model
+from fedretina.plugins import load_plugins
+from fedretina.records import Array
+from fedretina.runs.tables import prediction_table
+from fedretina.settings.fields import validated
+from fedretina.settings.predicting import Predicting
+from fedretina.settings.reading import Decoding
+from fedretina.settings.recipe import Labelling
+from fedretina.settings.scoring import Auditing
+
+__all__ = [
+    "InputError",
+    "Model",
+    "RunError",
+    "add_shift",
+    "add_task",
+    "best_threshold",
+    "brier_score",
+    "ece",
+    "ece_sweep",
+    "load_model",
+    "roc_auc",
+    "sensitivity_specificity",
+    "shift_image",
+]
+
+
+@dataclass(frozen=True)
+class Model:
+    _stored: StoredModel
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._stored.card.classes
+
+    @property
+    def threshold(self) -> float | None:
+        """With two classes, the probability from which the second is predicted."""
+        return self._stored.card.threshold
+
+    def predict(self, *paths: str | PathLike[str], **options: object) -> pd.DataFrame:
+        """The table of `fedretina predict`, whose options these are."""
+        predicting = validated(Predicting, options, str)
+        result = prediction.predict(self._stored, [Path(path) for path in paths], predicting)
+        for finding in result.findings:
+            warnings.warn(finding.note, stacklevel=2)
+        header, rows = prediction_table(result.paths, result.probabilities, self._stored.card)
+        return pd.DataFrame(rows, columns=header)
+
+
+def load_model(run: str | PathLike[str]) -> Model:
+    """From a run folder, or its `model.safetensors`."""
+    return Model(open_model(Path(run)))
+
+
+def shift_image(path: str | PathLike[str], shift: str, severity: int = DEFAULT_SEVERITY) -> Array:
+    """The image's 8-bit pixels under a shift, as `robustness` has them before preprocessing."""
+    load_plugins()
+    validated(Auditing, {"shifts": [shift], "severity": [severity]}, str)
+    pictures = read_unlabelled([Path(path)], Decoding()).pictures
+    if len(pictures) > 1:
+        raise InputError(f"{path} holds {len(pictures)} images. Give a file that holds one.")
+    try:
+        return viewed(pictures[0], SHIFTS[shift].modality, SIDE, [View(shift, severity)])[0]
+    except UnreadableImageError as error:
+        raise unreadable({pictures[0].path: str(error)}) from None
+
+
+def add_shift(name: str, modality: Modality, degrade: Degrade) -> None:
+    """For a plugin file. `degrade(levels, mask, severity, rng)` returns the new levels."""
+    _check_new(name, [CLEAN.shift, *SHIFTS], modality)
+    SHIFTS[name] = Shift(modality, degrade)
+
+
+def add_task(
+    name: str, modality: Modality, classes: Sequence[str], synonyms: Mapping[str, str] | None = None
+) -> None:
+    """For a plugin file. The images are preprocessed as for the built-in task of that modality."""
+    _check_new(name, TASKS, modality)
+    like = TASKS["oct" if modality == "oct" else "dr"]
+    checked = validated(Labelling, {"classes": classes}, str).classes
+    TASKS[name] = replace(like, classes=checked, synonyms=dict(synonyms or {}))
+
+
+def _check_new(name: str, taken: Collection[str], modality: str) -> None:
+    if name in taken or not re.fullmatch(r"[a-z][a-z0-9-]*", name):
+        raise InputError(f"{name!r} must be a new name of small letters, digits and hyphens.")
+    if modality not in get_args(Modality):
+        raise InputError(f"The modality cannot be {modality!r}: choose fundus or oct.")

@@ -1,0 +1,73 @@
+"""`simulate`, `train` and `robustness` for notebooks. Each returns its `metrics.json`.
+
+Their keyword arguments are the commands' options, with underscores for hyphens.
+"""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from fedretina.plugins import load_plugins
+from fedretina.runs.documents import read_metrics
+from fedretina.settings.fields import validated
+from fedretina.settings.layers import compose
+from fedretina.settings.run import Settings
+from fedretina.settings.scoring import Auditing
+from fedretina_server.strategies.fedavg import FedAvg
+from fedretina_server.strategies.fedprox import FedProx
+from fedretina_simulation import local_runs
+from fedretina_simulation.robustness import robustness as run_robustness
+
+__all__ = ["FedAvg", "FedProx", "robustness", "simulate", "train"]
+
+Where = str | PathLike[str]
+
+
+def simulate(
+    data: Where | Sequence[Where],
+    out: Where,
+    *,
+    overwrite: bool = False,
+    resume: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    local_runs.simulate(_settings(data, options), Path(out), overwrite=overwrite, resume=resume)
+    return read_metrics(Path(out))
+
+
+def train(
+    data: Where | Sequence[Where],
+    out: Where,
+    *,
+    overwrite: bool = False,
+    resume: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    local_runs.train(_settings(data, options), Path(out), overwrite=overwrite, resume=resume)
+    return read_metrics(Path(out))
+
+
+def robustness(
+    run: Where,
+    data: Where | Sequence[Where],
+    out: Where,
+    *,
+    overwrite: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    load_plugins()
+    settings = validated(Auditing, options)
+    run_robustness(Path(run), _folders(data), Path(out), settings, overwrite=overwrite)
+    return read_metrics(Path(out))
+
+
+def _settings(data: Where | Sequence[Where], options: Mapping[str, Any]) -> Settings:
+    load_plugins()
+    given = {**options, "data": _folders(data)}
+    preset, config = given.pop("preset", None), given.pop("config", None)
+    return compose(given, preset=preset, config=Path(config) if config else None)
+
+
+def _folders(data: Where | Sequence[Where]) -> list[Path]:
+    return [Path(each) for each in ([data] if isinstance(data, str | PathLike) else data)]
