@@ -12,6 +12,7 @@ Each row is saved as it ends. The table holds the latest measurement of every ro
 import argparse
 import importlib
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -41,6 +42,8 @@ _WITHOUT_SAMPLES = {"paper-round", "help", "scale"}
 
 def main() -> int:
     options = _options()
+    # As on Ctrl-C, so that the measured processes are ended and the scratch folder is deleted.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     failed = []
     # The baselines' Ray puts its sockets here, and a socket's path holds 107 bytes at most.
     with tempfile.TemporaryDirectory(prefix="bench-", dir="/tmp") as name:
