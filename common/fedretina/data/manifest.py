@@ -97,5 +97,12 @@ def labels_of(entries: Sequence[Entry]) -> Array:
 
 
 def patients_of(entries: Sequence[Entry]) -> Array:
-    """A number for each entry's patient."""
-    return np.array([stable_hash(entry.patient) for entry in entries], np.uint64)
+    """A number for each entry's patient.
+
+    Bootstrap weights follow from it and leave the site. So it takes in one of the patient's
+    images, and nobody can find a patient by trying ids.
+    """
+    first: dict[str, str] = {}
+    for entry in entries:
+        first[entry.patient] = min(first.get(entry.patient, "z"), entry.picture.digest)
+    return np.array([stable_hash(e.patient, first[e.patient]) for e in entries], np.uint64)

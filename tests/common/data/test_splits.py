@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fedretina.data.dataset import read_manifest
 from fedretina.data.folders import Labelled
-from fedretina.data.manifest import SPLITS, Picture
+from fedretina.data.manifest import SPLITS, Entry, Picture, patients_of
 from fedretina.data.splits import split_up
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Splitting
@@ -62,3 +62,13 @@ def test_the_kermany_sample_has_its_documented_patients(sample_data):
     train, val, test = patients_by_split(manifest)
     assert (len(train) + len(val), len(test), len(manifest.entries)) == (575, 245, 1325)
     assert manifest.notes == ()
+
+
+def test_a_patients_number_needs_an_image_as_well_as_the_id():
+    entries = [
+        Entry(Picture("", digest), 0, patient, "test") for digest, patient in ("a1", "b1", "c2")
+    ]
+    numbers = patients_of(entries)
+    assert numbers[0] == numbers[1] != numbers[2]
+    assert patients_of(entries[::-1]).tolist() == numbers[::-1].tolist()
+    assert patients_of([Entry(Picture("", "d"), 0, "1", "test")])[0] != numbers[0]
