@@ -16,4 +16,4 @@ def random_examples(seed, size=50, width=7, classes=4):
     labels[:classes] = range(classes)
     centres = np.random.default_rng(0).normal(size=(classes, width))
     features = (centres[labels] + rng.normal(size=(size, width))) * np.arange(1, width + 1) + 3
-    return examples_of(features.astype(np.float32), labels)
+    return examples_of(features, labels)

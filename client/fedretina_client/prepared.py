@@ -11,6 +11,7 @@ import numpy as np
 
 from fedretina.data.manifest import Manifest, Split, labels_of, patients_of
 from fedretina.features.cache import FeatureCache, Layer, Sample
+from fedretina.features.store import Rows
 from fedretina.learning.examples import Examples
 from fedretina.learning.scope import input_layer
 from fedretina.learning.views import samples_by_split
@@ -21,6 +22,7 @@ from fedretina.settings.recipe import Recipe
 from fedretina.storage import write_atomically
 
 FILE_NAME = "frozen.safetensors"
+_ROWS = "rows.bin"
 
 
 class Frozen(Record):
@@ -31,6 +33,7 @@ class Frozen(Record):
     second_moments: bool
 
     def save(self, folder: Path) -> None:
+        release_rows(folder)
         write_atomically(folder / FILE_NAME, pack(self))
 
 
@@ -85,15 +88,54 @@ class Prepared:
     recipe: Recipe
     cache: FeatureCache
     second_moments: bool
-    train: Examples
-    val: Examples
-    test: Examples
     test_patients: Array
+    _rows: Path
+    _labels: Array
+    _inputs: Rows | None
+    _splits: dict[Split, slice]
+
+    @property
+    def train(self) -> Examples:
+        return self._examples("train")
+
+    @property
+    def val(self) -> Examples:
+        return self._examples("val")
+
+    @property
+    def test(self) -> Examples:
+        return self._examples("test")
+
+    def _examples(self, split: Split) -> Examples:
+        """Mapped anew for each use, so that a worker holds one site's rows at a time."""
+        part, width = self._splits[split], self.cache.width(self.recipe.features)
+        labels = self._labels[part]
+        values = np.empty((0, width), np.float32)
+        if len(labels):
+            start = part.start * width * values.itemsize
+            values = np.asarray(np.memmap(self._rows, np.float32, "r", start, (len(labels), width)))
+        inputs = None if self._inputs is None else self._inputs.select(part)
+        return Examples(Rows(values, np.arange(len(labels))), labels, inputs)
 
 
 def open_prepared(folder: Path) -> Prepared:
     # A resumed run freezes its manifest again.
-    return _open(folder, (folder / FILE_NAME).stat().st_mtime_ns)
+    written = (folder / FILE_NAME).stat().st_mtime_ns
+    if not (folder / _ROWS).exists():
+        _gather_rows(folder)
+    return _open(folder, written)
+
+
+def release_rows(folder: Path) -> None:
+    (folder / _ROWS).unlink(missing_ok=True)
+
+
+def _gather_rows(folder: Path) -> None:
+    """In the cache a site's rows lie among others'. Side by side they cost less time and memory."""
+    frozen = read_frozen(folder)
+    if samples := needed_by(frozen.recipe, frozen.manifest)[0]:
+        cache = cache_for(open_backbone(Path(frozen.backbone_path)), frozen.recipe)
+        cache.copy_out(samples, frozen.recipe.features, folder / _ROWS)
 
 
 # A Ray worker serves many messages of many sites; an entry is only a few arrays of numbers.
@@ -102,18 +144,20 @@ def _open(folder: Path, written: int) -> Prepared:
     frozen = read_frozen(folder)
     recipe, manifest, layer = frozen.recipe, frozen.manifest, input_layer(frozen.recipe)
     cache = cache_for(open_backbone(Path(frozen.backbone_path)), recipe)
-    by_split = samples_by_split(manifest, recipe)
-    samples = [each for split in by_split.values() for each in split]
-    # Each view repeats its split's labels.
-    labels = [np.resize(labels_of(manifest.of_split(k)), len(v)) for k, v in by_split.items()]
-    inputs = cache.layer(samples, layer) if samples and layer != "features" else None
-    everything = Examples(cache.rows(samples, recipe.features), np.concatenate(labels), inputs)
-    splits = np.repeat(list(by_split), [len(each) for each in labels])
-
-    def of(split: Split) -> Examples:
-        return everything.select(np.flatnonzero(splits == split))
-
-    tested = patients_of(manifest.of_split("test"))
+    samples: list[Sample] = []
+    labels, splits = [], {}
+    for split, own in samples_by_split(manifest, recipe).items():
+        splits[split] = slice(len(samples), len(samples) + len(own))
+        samples += own
+        # Each view repeats its split's labels.
+        labels.append(np.resize(labels_of(manifest.of_split(split)), len(own)))
     return Prepared(
-        recipe, cache, frozen.second_moments, of("train"), of("val"), of("test"), tested
+        recipe,
+        cache,
+        frozen.second_moments,
+        patients_of(manifest.of_split("test")),
+        folder / _ROWS,
+        np.concatenate(labels),
+        cache.layer(samples, layer) if samples and layer != "features" else None,
+        splits,
     )

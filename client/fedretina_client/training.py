@@ -36,6 +36,7 @@ from fedretina_client.prepared import (
     fill_cache,
     manifest_hash,
     open_prepared,
+    release_rows,
     without_rare_classes,
 )
 from fedretina_client.service import Service, Visit
@@ -65,6 +66,7 @@ def prepare(visit: Visit, request: Prepare) -> Census:
         manifest=manifest,
         second_moments=second_moments,
     ).save(visit.folder)
+    open_prepared(visit.folder)  # Gathers the rows, under this request's longer deadline.
     train, val, test = (
         np.bincount(labels_of(manifest.of_split(split)), minlength=len(recipe.classes))
         for split in SPLITS
@@ -100,7 +102,8 @@ def probe_heads(visit: Visit, request: Probe) -> Probed:
 def step(visit: Visit, request: Step) -> Stepped:
     data, plan = open_prepared(visit.folder), request.plan
     learner = _learner(visit, request.parameters, request.scaling)
-    validation = tally(learner.logits(data.val), data.val.labels)
+    val = data.val
+    validation = tally(learner.logits(val), val.labels)
     if plan is None:
         return Stepped(validation=validation, trained=None)
     rng = generator("batches", data.recipe.seed, visit.site.name, request.round)
@@ -123,6 +126,7 @@ def validate(visit: Visit, request: Validate) -> Validated:
 def finish(visit: Visit, request: Finish) -> Tested:
     tested = score_and_keep(visit, request)
     memories.forget(visit.folder)
+    release_rows(visit.folder)
     return tested
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from fedretina.imaging.pipeline import CLEAN, Pipeline, View
 from fedretina.models.backbone import Backbone
 from fedretina.plugins import load_plugins
 from fedretina.progress import Progress, silent
-from fedretina.storage import cache_root
+from fedretina.storage import cache_root, replacing
 
 # Raise this with any change to decoding, shifts, preprocessing or pooling: old rows then go unused.
 VERSION = 3
@@ -58,11 +59,20 @@ class FeatureCache:
         positions = {position for layer in layers for position in self._store(layer).missing(keys)}
         return [samples[position] for position in sorted(positions)]
 
+    def width(self, features: str) -> int:
+        return self.backbone.spec.architecture.widths[features]
+
     def rows(self, samples: Sequence[Sample], features: str) -> Rows:
-        width = self.backbone.spec.architecture.widths[features]
+        width = self.width(features)
         if not samples:
             return Rows(np.empty((0, width), np.float32), np.empty(0, np.intp))
         return self.layer(samples, "features").last_columns(width)
+
+    def copy_out(self, samples: Sequence[Sample], features: str, path: Path) -> None:
+        """Writes these samples' features to a file of their own, as rows of float32."""
+        width = self.width(features)
+        with replacing(path) as temporary:
+            self._store("features").copy_out(_keys(samples), width, temporary)
 
     def layer(self, samples: Sequence[Sample], layer: Layer) -> Rows:
         return self._store(layer).rows(_keys(samples))

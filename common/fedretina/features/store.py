@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
@@ -18,6 +19,9 @@ from fedretina.records import Array
 from fedretina.storage import write_atomically
 
 KEY_BYTES = 32
+_KEY = f"S{KEY_BYTES}"
+_ABSENT = np.iinfo(np.intp).max
+_CHUNK_KEYS = 2**16
 _CHUNK_ROWS = 1024
 
 
@@ -38,7 +42,7 @@ class Rows:
     def take(self, positions: Array | slice) -> Array:
         return np.asarray(self.values[self.numbers[positions]])
 
-    def select(self, positions: Array) -> "Rows":
+    def select(self, positions: Array | slice) -> "Rows":
         return Rows(self.values, self.numbers[positions])
 
     def last_columns(self, width: int) -> "Rows":
@@ -59,12 +63,8 @@ class RowStore:
 
     def missing(self, keys: Sequence[bytes]) -> list[int]:
         """The position of the first of each key that has no row yet."""
-        seen, positions = set(self._stored_keys()), []
-        for position, key in enumerate(keys):
-            if key not in seen:
-                seen.add(key)
-                positions.append(position)
-        return positions
+        absent = np.flatnonzero(self._find(keys) == _ABSENT)
+        return sorted({keys[position]: int(position) for position in absent[::-1]}.values())
 
     def append(self, keys: Sequence[bytes], rows: Array) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -77,23 +77,42 @@ class RowStore:
             _write_at(self._keys, count * KEY_BYTES, b"".join(keys))
 
     def rows(self, keys: Sequence[bytes]) -> Rows:
-        stored = self._stored_keys()
+        numbers, (kind, shape) = self._numbers(keys), self._row_layout()
+        values = np.memmap(self._values, kind, "r", shape=(self._count(), *shape))
+        return Rows(np.asarray(values), numbers)
+
+    def copy_out(self, keys: Sequence[bytes], width: int, path: Path) -> None:
+        """Writes the last `width` values of these rows side by side, and maps nothing to do so."""
+        numbers, (kind, (columns,)) = self._numbers(keys), self._row_layout()
+        size, starts = width * kind.itemsize, ((numbers + 1) * columns - width) * kind.itemsize
+        with self._values.open("rb") as source, path.open("wb", buffering=2**20) as copy:
+            copy.writelines(os.pread(source.fileno(), size, start) for start in starts.tolist())
+
+    def _row_layout(self) -> tuple[np.dtype[Any], list[int]]:
         layout = json.loads(self._layout.read_text())
-        values = np.memmap(
-            self._values, layout["dtype"], "r", shape=(len(stored), *layout["shape"])
-        )
-        # Two writers may have added the same key. Its first row wins, so a result never changes.
-        number = dict(zip(reversed(stored), range(len(stored) - 1, -1, -1), strict=True))
-        return Rows(np.asarray(values), np.array([number[key] for key in keys], np.intp))
+        return np.dtype(layout["dtype"]), layout["shape"]
 
     def _count(self) -> int:
         return self._keys.stat().st_size // KEY_BYTES if self._keys.exists() else 0
 
-    def _stored_keys(self) -> list[bytes]:
-        if not (count := self._count()):
-            return []
-        keys: list[bytes] = np.fromfile(self._keys, f"V{KEY_BYTES}", count).tolist()
-        return keys
+    def _numbers(self, keys: Sequence[bytes]) -> Array:
+        if ((numbers := self._find(keys)) == _ABSENT).any():
+            raise KeyError(f"{self._folder} lacks rows that were in it. Was it deleted meanwhile?")
+        return numbers
+
+    def _find(self, keys: Sequence[bytes]) -> Array:
+        """Each key's row. The store's keys pass by in pieces, since they may be very many."""
+        wanted, index = np.unique(np.array(keys, _KEY), return_inverse=True)
+        numbers, count = np.full(len(wanted), _ABSENT), self._count() if keys else 0
+        for start in range(0, count, _CHUNK_KEYS):
+            stored = np.fromfile(
+                self._keys, _KEY, min(_CHUNK_KEYS, count - start), offset=start * KEY_BYTES
+            )
+            nearest = np.searchsorted(wanted, stored).clip(max=len(wanted) - 1)
+            hits = np.flatnonzero(wanted[nearest] == stored)
+            # Two writers may have added one key. Its first row wins, so a result never changes.
+            np.minimum.at(numbers, nearest[hits], start + hits)
+        return np.asarray(numbers[index])
 
 
 def _write_at(path: Path, offset: int, content: bytes) -> None:

@@ -13,18 +13,26 @@ class HeadLearner:
         self.trainable = {name: values.copy() for name, values in parameters.items()}
         self.labels = train.labels
         self._head, self._scaling, self._rows = Head.of(self.trainable), scaling, train.rows
+        self._scaled = bool(scaling.mean.any() or (scaling.scale != 1).any())
 
     def gradients(
         self, batch: Array, weights: Array, rng: np.random.Generator
     ) -> tuple[float, Tensors]:
         # Scaling the head's few rows, not the batch's many, gives the same logits for less work.
-        mean, scale = self._scaling.mean, self._scaling.scale
-        features, weight = self._rows.take(batch).astype(np.float64), self._head.weight / scale
-        logits = features @ weight.T + (self._head.bias - weight @ mean)
-        loss, errors = cross_entropy(logits, self.labels[batch], weights)
-        bias = errors.sum(axis=0)
-        slope = (errors.T @ features - bias[:, None] * mean) / scale
-        return float(loss), {"head.weight": slope, "head.bias": bias}
+        features, (weight, bias) = self._rows.take(batch), (self._head.weight, self._head.bias)
+        if self._scaled:
+            weight = weight / self._scaling.scale
+            bias = bias - weight @ self._scaling.mean
+        # The two large products run in the features' own precision; the head stays in float64.
+        logits = weight.astype(features.dtype) @ features.T + bias[:, None]
+        loss, errors = cross_entropy(logits.T, self.labels[batch], weights)
+        slope, bias_slope = errors.T.astype(features.dtype) @ features, errors.sum(axis=0)
+        if self._scaled:
+            slope = (slope - bias_slope[:, None] * self._scaling.mean) / self._scaling.scale
+        return float(loss), {
+            "head.weight": slope.astype(np.float64, copy=False),
+            "head.bias": bias_slope,
+        }
 
     def logits(self, examples: Examples) -> Array:
         return self._scaling.fold(self._head).logits(examples.rows)

@@ -2,9 +2,13 @@ import multiprocessing
 import os
 import signal
 import time
+from unittest import mock
 
 import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
 
+from fedretina.features import store
 from fedretina.features.store import RowStore
 from numbered_rows import keys, rows, write
 
@@ -66,3 +70,19 @@ def test_a_killed_writer_leaves_a_usable_store(tmp_path):
     write(tmp_path, kept, kept + 10)
     assert kept > 50
     assert_holds(tmp_path, range(kept + 10))
+
+
+@given(st.lists(st.integers(0, 30)), st.lists(st.integers(0, 30)))
+def test_finding_and_copying_agree_with_a_dictionary(tmp_path_factory, stored, asked):
+    folder = tmp_path_factory.mktemp("store")
+    known = {}
+    for position, number in enumerate(stored):
+        RowStore(folder).append(keys([number]), np.float32([[0, position, number]]))
+        known.setdefault(number, [position, number])
+    with mock.patch.object(store, "_CHUNK_KEYS", 3):
+        absent = [i for i, n in enumerate(asked) if n not in known and n not in asked[:i]]
+        assert RowStore(folder).missing(keys(asked)) == absent
+        if present := [number for number in asked if number in known]:
+            RowStore(folder).copy_out(keys(present), 2, folder / "copy")
+            copied = np.fromfile(folder / "copy", np.float32).reshape(-1, 2)
+            assert copied.tolist() == [known[number] for number in present]
