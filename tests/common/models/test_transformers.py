@@ -125,11 +125,14 @@ def test_the_larger_sizes_convert_tensor_for_tensor(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LARGER)
 def test_the_larger_sizes_give_transformers_features_with_random_weights(tmp_path, name):
+    torch.manual_seed(0)
     original = transformers.AutoModel.from_config(LARGER[name])
     with torch.no_grad():
         for key, weight in original.named_parameters():
             if "bias" in key:
                 weight.normal_(std=0.05)  # They start at zero, which would hide a mix-up.
+            if key.endswith("layer.2.normalization.weight"):
+                weight *= 0.2  # At full strength, 50 random blocks amplify rounding errors.
         for _ in range(30 * name.startswith("resnet")):
             original(torch.randn(4, 3, 64, 64))
     original.save_pretrained(tmp_path)
