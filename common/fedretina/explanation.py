@@ -62,7 +62,7 @@ def write_explanations(
 
 def _explained(model: StoredModel, network: Network, picture: Picture) -> Array:
     pipeline = model.card.pipeline
-    (image,) = viewed(picture, pipeline.modality, max(pipeline.size), [CLEAN])
+    (image,) = viewed(picture, pipeline.modality, max(pipeline.size), [CLEAN], whole=pipeline.whole)
     pixels = preprocess(image, pipeline)
     maps = activation_maps(network, model.head, pixels)
     probabilities = probabilities_of((maps.mean(axis=(1, 2)) + model.head.bias)[None])
@@ -93,4 +93,4 @@ def _in_place(
         rows, columns = kept_lines(image)
         stretched, heat = heat, np.zeros(image.shape[:2])
         heat[np.ix_(rows, columns)] = cv2.resize(stretched, (int(columns.sum()), int(rows.sum())))
-    return viewed(picture, pipeline.modality, _SHOWN_SIDE, [CLEAN])[0], heat
+    return viewed(picture, pipeline.modality, _SHOWN_SIDE, [CLEAN], whole=pipeline.whole)[0], heat

@@ -13,6 +13,8 @@ class Canvas:
     pixels: Array  # uint8: height × width if grey, else height × width × RGB
     mask: Array  # float32, height × width: 1 where the image shows the eye, 0 where it does not
     modality: Modality
+    # Whether all outside the mask is blacked out, as in Shen et al.'s frame, or left as it is.
+    framed: bool = False
 
     def __post_init__(self) -> None:
         if self.mask.shape != self.pixels.shape[:2]:

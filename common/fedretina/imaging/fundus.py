@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from fedretina.imaging.canvas import Canvas
 from fedretina.imaging.field_of_view import FieldOfView, find_field_of_view
@@ -28,7 +29,15 @@ def frame_fundus(pixels: Array, side: int) -> Canvas:
     square[window] = cv2.resize(crop, (width, height), interpolation=method)
     # The soft rim is left to `shifted`, which multiplies by the mask.
     square[mask == 0] = 0
-    return Canvas(square, mask, "fundus")
+    return Canvas(square, mask, "fundus", framed=True)
+
+
+def whole_fundus(pixels: Array, side: int) -> Canvas:
+    """The photograph stretched to a square with nothing cut away, as `resize` means elsewhere."""
+    rgb = pixels if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+    whole = FieldOfView(slice(0, len(rgb)), slice(0, rgb.shape[1]), find_field_of_view(rgb).circle)
+    square = np.asarray(Image.fromarray(rgb).resize((side, side), Image.Resampling.BILINEAR))
+    return Canvas(square, _coverage(whole, side, side).astype(np.float32), "fundus")
 
 
 def _coverage(field: FieldOfView, height: int, width: int) -> Array:

@@ -22,6 +22,11 @@ class Pipeline(Record):
     pooling: Pooling
     precision: Precision
 
+    @property
+    def whole(self) -> bool:
+        """Whether a photograph keeps its margin, in place of being framed."""
+        return self.preprocess == "resize"
+
 
 @dataclass(frozen=True, slots=True)
 class View:

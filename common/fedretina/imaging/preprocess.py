@@ -8,7 +8,7 @@ from PIL import Image
 from fedretina.data.manifest import Picture
 from fedretina.imaging.canvas import Canvas, Modality
 from fedretina.imaging.decode import read_pixels
-from fedretina.imaging.fundus import frame_fundus
+from fedretina.imaging.fundus import frame_fundus, whole_fundus
 from fedretina.imaging.graham import graham, graham_original
 from fedretina.imaging.oct import as_grey, flatten_retina, white_wedges
 from fedretina.imaging.pipeline import CLEAN, Pipeline, Preprocess, View
@@ -34,7 +34,7 @@ def network_inputs(
     picture: Picture, pipeline: Pipeline, views: Sequence[View], *, keep_grey: bool = False
 ) -> list[Array]:
     """The picture's input for each view, from one decoding."""
-    images = viewed(picture, pipeline.modality, max(pipeline.size), views)
+    images = viewed(picture, pipeline.modality, max(pipeline.size), views, whole=pipeline.whole)
     return [preprocess(pixels, pipeline, keep_grey=keep_grey) for pixels in images]
 
 
@@ -48,12 +48,16 @@ def preprocess(pixels: Array, pipeline: Pipeline, *, keep_grey: bool = False) ->
     return result[..., :1] if is_grey else result
 
 
-def viewed(picture: Picture, modality: Modality, side: int, views: Sequence[View]) -> list[Array]:
-    """The pixels of each view before preprocessing; a fundus is framed at side × side.
+def viewed(
+    picture: Picture, modality: Modality, side: int, views: Sequence[View], *, whole: bool = False
+) -> list[Array]:
+    """The pixels of each view before preprocessing; a fundus is side × side, framed or `whole`.
 
     A shift's draws depend on the image's content alone, never on order, site or worker.
     """
-    if modality == "fundus":
+    if modality == "fundus" and whole:
+        canvas = whole_fundus(read_pixels(picture), side)
+    elif modality == "fundus":
         canvas = frame_fundus(read_pixels(picture, at_least=side), side)
     else:
         pixels = read_pixels(picture)

@@ -108,7 +108,7 @@ def _metadata(card: ModelCard) -> dict[str, str]:
 def _steps(pipeline: Pipeline) -> list[str]:
     height, width = pipeline.size
     return [
-        *[_FRAMING] * (pipeline.modality == "fundus"),
+        *[_FRAMING] * (pipeline.modality == "fundus" and not pipeline.whole),
         _STEPS[pipeline.preprocess],
         f"Give 8-bit RGB pixels as images x {height} x {width} x 3; grey is repeated three times.",
     ]

@@ -28,7 +28,13 @@ def write_sample(folder: Path, tested: Manifest, card: ModelCard, views: Sequenc
         # Of two classes the second is the disease, which is what a fault could hide.
         ill = (e for e in tested.entries if e.label == int(len(card.classes) == 2))
         picture = next(ill, tested.entries[0]).picture
-        images = viewed(picture, card.pipeline.modality, max(card.pipeline.size), views)
+        images = viewed(
+            picture,
+            card.pipeline.modality,
+            max(card.pipeline.size),
+            views,
+            whole=card.pipeline.whole,
+        )
         for view, pixels in zip(views, images, strict=True):
             image, content = Image.fromarray(pixels), io.BytesIO()
             image.thumbnail(_LARGEST_SAMPLE)

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fedretina.imaging.field_of_view import find_field_of_view
-from fedretina.imaging.fundus import frame_fundus
+from fedretina.imaging.fundus import frame_fundus, whole_fundus
 from fedretina.imaging.graham import graham, graham_original
+from fedretina.imaging.shifts.registry import shifted
 
 
 def photograph(x=400, y=300, radius=260, colour=(190, 90, 40), surround=0, shape=(600, 800)):
@@ -110,3 +111,11 @@ def test_every_real_photograph_has_its_cameras_circle(sample_data):
     radii = [find_field_of_view(np.asarray(Image.open(path))).circle.radius for path in paths]
     assert len(radii) > 60
     assert np.ptp(radii) < 0.02 * np.median(radii)
+
+
+def test_a_whole_photograph_is_shifted_only_inside_its_field_of_view():
+    canvas = whole_fundus(photograph(surround=10), 200)
+    assert canvas.mask.sum() == pytest.approx(np.pi * 260**2 / (600 * 800) * 200**2, rel=0.02)
+    changed = (shifted(canvas, "light", 3, np.random.default_rng(0)) != canvas.pixels).any(axis=2)
+    assert changed[canvas.mask == 1].mean() > 0.9
+    assert not changed[canvas.mask == 0].any()

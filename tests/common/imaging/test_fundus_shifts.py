@@ -108,7 +108,7 @@ def artifact(pixels, mask, draw):
 def test_the_default_severity_is_the_published_degradation(canvas, reference, exposure, seed):
     pixels = (canvas.pixels * exposure).astype(np.uint8)
     rng = Recorder(seed)
-    found = shifted(Canvas(pixels, canvas.mask, "fundus"), reference.__name__, 3, rng)
+    found = shifted(Canvas(pixels, canvas.mask, "fundus", framed=True), reference.__name__, 3, rng)
     image = reference(pixels.astype(float), canvas.mask, rng.replay)
     assert not rng.draws
     miss = np.abs(found - np.floor(255 * image * canvas.mask[..., None] + 1e-9))
@@ -124,7 +124,7 @@ def test_spot_amplitudes():
 def test_blur_widths_have_the_published_frequencies():
     point = np.zeros((15, 15, 3), np.uint8)
     point[7, 7] = 255
-    canvas = Canvas(point, np.ones((15, 15), np.float32), "fundus")
+    canvas = Canvas(point, np.ones((15, 15), np.float32), "fundus", framed=True)
     rng = np.random.default_rng(0)
     widths = [shifted(canvas, "blur", 3, rng)[7, :, 0].astype(bool).sum() for _ in range(3000)]
     assert np.bincount(widths)[1::2] / 3000 == pytest.approx([0.05, 0.43, 0.40, 0.12], abs=0.025)
@@ -132,7 +132,9 @@ def test_blur_widths_have_the_published_frequencies():
 
 @pytest.mark.parametrize(("severity", "noise"), [(1, 0), (2, 0), (3, 0), (4, 2), (5, 4)])
 def test_blur_has_noise_only_above_the_papers_strength(severity, noise):
-    flat = Canvas(np.full((64, 64, 3), 100, np.uint8), np.ones((64, 64), np.float32), "fundus")
+    flat = Canvas(
+        np.full((64, 64, 3), 100, np.uint8), np.ones((64, 64), np.float32), "fundus", framed=True
+    )
     result = shifted(flat, "blur", severity, np.random.default_rng(0))
     assert result.std() == pytest.approx(noise, rel=0.05)
     assert result.mean() == pytest.approx(100, abs=0.6)
@@ -142,7 +144,7 @@ def test_blur_has_noise_only_above_the_papers_strength(severity, noise):
 def test_a_larger_image_than_shens_is_damaged_as_much(canvas, name):
     def damage(side):
         pixels = cv2.resize(canvas.pixels, (side, side))
-        enlarged = Canvas(pixels, np.ones((side, side), np.float32), "fundus")
+        enlarged = Canvas(pixels, np.ones((side, side), np.float32), "fundus", framed=True)
         changed = (shifted(enlarged, name, 3, np.random.default_rng(seed)) for seed in range(3))
         return np.mean([np.square(each - pixels.astype(np.float32)).mean() for each in changed])
 

@@ -192,3 +192,11 @@ def test_a_transformers_classifier(cli, predicted, scans, tmp_path):
     table = predicted(scans)
     logits = own_logits(model, map(Image.open, table.path), (224, 224), *IMAGENET).logits
     np.testing.assert_allclose(table.filter(like="p_"), logits.softmax(1), atol=1e-5)
+
+
+def test_a_fundus_model_that_only_resizes_sees_the_whole_file(imported, predicted, photographs):
+    model = random_classifier("resnet18", 1)
+    assert imported(model.state_dict(), "--model", "resnet18", "--task", "dr")[0] == 0
+    table = predicted(photographs)
+    logits = own_logits(model, map(Image.open, table.path), (224, 224), *IMAGENET)
+    np.testing.assert_allclose(table.p_referable, logits[:, 0].sigmoid(), atol=1e-5)

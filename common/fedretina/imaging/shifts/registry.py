@@ -54,7 +54,7 @@ def shifted(canvas: Canvas, name: str, severity: int, rng: np.random.Generator) 
         after = np.clip(SHIFTS[name].degrade(before, canvas.mask, severity, rng), 0, 255)
 
     mask = canvas.mask[..., None]
-    if canvas.modality == "fundus":
+    if canvas.framed:
         levels = after * mask + _ROUNDING_SLACK  # truncated below, as in Shen et al.'s code
     else:
         levels = np.rint(before + mask * (after - before))
