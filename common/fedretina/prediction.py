@@ -38,6 +38,9 @@ def predict(
     model: StoredModel, paths: Sequence[Path], predicting: Predicting, progress: Progress = silent
 ) -> Predictions:
     """A row for each image or frame in the files, and in those below the folders."""
+    if predicting.precision:
+        pipeline = model.card.pipeline.replace(precision=predicting.precision)
+        model = replace(model, card=model.card.replace(pipeline=pipeline))
     found = read_unlabelled(paths, predicting, progress)
     pictures = found.pictures
     probabilities = probabilities_of(logits_of(model, pictures, predicting.device, progress))

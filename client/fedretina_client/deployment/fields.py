@@ -36,6 +36,7 @@ MEANINGS = {
     "class_losses": "losses, summed over each class",
     "squared_error": "squared errors, summed over images",
     "bins": "the score ranges that occur; most hold a single image",
+    "coarseness": "how wide those ranges are",
     "counts": "images in each range",
     "positives": "of those, the ones of the class, or classified correctly",
     "score_sums": "the scores in each range, summed",

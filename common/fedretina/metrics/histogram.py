@@ -4,11 +4,15 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import Field
 from scipy.special import logit
 
 from fedretina.records import Array, Record
 
 _LOGIT_LIMIT = 32.0
+_FINEST = 20
+# Replicates multiply a histogram's size, so their bins are widened until this many are occupied.
+_REPLICATE_BINS = 256
 
 
 class Histogram(Record):
@@ -18,6 +22,8 @@ class Histogram(Record):
     counts: Array
     positives: Array
     score_sums: Array
+    # How many times the logit scale's finest bins have been joined in pairs.
+    coarseness: int = Field(default=0, ge=0, le=_FINEST)
 
     @classmethod
     def of_scores(cls, scores: ArrayLike, labels: ArrayLike) -> Self:
@@ -32,11 +38,14 @@ class Histogram(Record):
         return cls._count(values, values, outcomes, np.ones((1, len(values))))
 
     @classmethod
-    def on_logit_scale(cls, scores: Array, outcomes: Array, weights: Array, size: int) -> Self:
-        """`size` fixed bins, the same at every site, so that histograms add up."""
+    def on_logit_scale(cls, scores: Array, outcomes: Array, weights: Array) -> Self:
+        """Bins on a fixed scale, the same at every site, so that histograms add up."""
         position = (logit(scores) + _LOGIT_LIMIT) / (2 * _LOGIT_LIMIT)
-        bins = np.clip(position * size, 0, size - 1).astype(np.int32)
-        return cls._count(bins, scores, outcomes, weights)
+        bins = np.clip(position * 2**_FINEST, 0, 2**_FINEST - 1).astype(np.int32)
+        coarseness = _joinings(bins, len(weights))
+        return cls._count(bins >> coarseness, scores, outcomes, weights).replace(
+            coarseness=coarseness
+        )
 
     @classmethod
     def _count(cls, bins: Array, scores: Array, outcomes: Array, weights: Array) -> Self:
@@ -55,20 +64,30 @@ class Histogram(Record):
         return np.asarray(np.minimum(scores * bins, bins - 1), np.intp)
 
     def __add__(self, other: Self) -> Self:
-        bins = np.union1d(self.bins, other.bins)
+        """The bins end up just as they would for all the scores together."""
+        coarseness = max(self.coarseness, other.coarseness)
+        bins = np.concatenate([part.bins >> coarseness - part.coarseness for part in (self, other)])
+        further = _joinings(bins, len(self.counts))
+        occupied, index = np.unique(bins >> further, return_inverse=True)
 
         def merged(mine: Array, theirs: Array) -> Array:
-            total = np.zeros((len(mine), len(bins)), mine.dtype)
-            total[:, np.searchsorted(bins, self.bins)] += mine
-            total[:, np.searchsorted(bins, other.bins)] += theirs
-            return total
+            return sum_by(index, np.hstack([mine, theirs]), len(occupied)).astype(mine.dtype)
 
         return type(self)(
-            bins=bins,
+            bins=occupied,
             counts=merged(self.counts, other.counts),
             positives=merged(self.positives, other.positives),
             score_sums=merged(self.score_sums, other.score_sums),
+            coarseness=coarseness + further,
         )
+
+
+def _joinings(bins: Array, rows: int) -> int:
+    """Fixed wide bins would tie scores that lie close together, and so bias an AUC's interval."""
+    times = 0
+    while rows > 1 and len(np.unique(bins >> times)) > _REPLICATE_BINS:
+        times += 1
+    return times
 
 
 def sum_by(index: Array, values: Array, size: int) -> Array:

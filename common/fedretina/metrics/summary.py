@@ -9,8 +9,6 @@ from fedretina.metrics.histogram import Histogram, sum_by
 from fedretina.records import Array, Record, Sums
 from fedretina.seeding import generator
 
-FINE_BINS = 2**20
-REPLICATE_BINS = 2**10
 REPLICATES = 500
 
 
@@ -55,7 +53,7 @@ def decide(probabilities: Array, threshold: float | None) -> Array:
 
 
 def tally(logits: Array, labels: Array, threshold: float | None = None) -> Tally:
-    return _tally(logits, labels, threshold, np.ones((1, len(labels))), FINE_BINS)
+    return _tally(logits, labels, threshold, np.ones((1, len(labels))))
 
 
 def summarize(
@@ -71,13 +69,11 @@ def summarize(
     weights = np.array(draws, np.float64).reshape(-1, REPLICATES)[index].T
     return Summary(
         observed=tally(logits, labels, threshold),
-        replicates=_tally(logits, labels, threshold, weights, REPLICATE_BINS),
+        replicates=_tally(logits, labels, threshold, weights),
     )
 
 
-def _tally(
-    logits: Array, labels: Array, threshold: float | None, weights: Array, bins: int
-) -> Tally:
+def _tally(logits: Array, labels: Array, threshold: float | None, weights: Array) -> Tally:
     classes = logits.shape[1]
     log_probabilities = log_softmax(logits, axis=1) if len(logits) else logits
     probabilities = np.exp(log_probabilities)
@@ -90,8 +86,8 @@ def _tally(
         class_losses=sum_by(labels, weights * losses, classes),
         squared_error=weights @ ((probabilities - truth) ** 2).sum(axis=1),
         by_class=tuple(
-            Histogram.on_logit_scale(probabilities[:, k], truth[:, k], weights, bins)
+            Histogram.on_logit_scale(probabilities[:, k], truth[:, k], weights)
             for k in range(classes)
         ),
-        top_label=Histogram.on_logit_scale(probabilities.max(axis=1), right, weights, bins),
+        top_label=Histogram.on_logit_scale(probabilities.max(axis=1), right, weights),
     )

@@ -113,6 +113,6 @@ def _tally(tally: Tally, rows: int, size: Dimensions) -> Pairs:
     yield tally.squared_error.shape, (rows,)
     yield len(tally.by_class), size.classes
     for histogram in (*tally.by_class, tally.top_label):
-        yield histogram.bins.ndim, 1
+        yield (histogram.bins.ndim, histogram.bins.dtype.kind), (1, "i")
         shape = (rows, histogram.bins.size)
         yield from _all_of(shape, histogram.counts, histogram.positives, histogram.score_sums)

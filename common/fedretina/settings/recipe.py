@@ -76,7 +76,9 @@ class Splitting(Labelling):
 
 
 class Recipe(Splitting):
-    model: ModelName = Field("resnet18", description="The backbone, by its timm name.")
+    model: ModelName = Field(
+        "resnet18", description="The backbone: a timm name, microsoft/resnet-* or microsoft/swin-*."
+    )
     scope: Scope = Field("head", description="What is trained; the rest stays frozen.")
     strategy: StrategyName = Field(
         default_factory=_by_scope("exact", "fedprox", "fedprox"),

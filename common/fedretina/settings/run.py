@@ -32,7 +32,7 @@ FREE_ON_RESUMING = {
 class Settings(Attendance, Reading, Recipe):
     data: tuple[LocalPath, ...] = Field((), description="The image folders.")
     weights: LocalPath | None = Field(
-        None, description="A local weights file, in place of the download."
+        None, description="A local weights file or folder, in place of the download."
     )
     device: Device = Field("auto", description="Where the backbone runs: auto, cpu or cuda.")
     partition: Partition = Field(

@@ -13,7 +13,7 @@ import timm
 from fedretina.data.files import identify
 from fedretina.imaging.pipeline import CLEAN
 from fedretina.imaging.preprocess import network_inputs
-from fedretina.models.stored import open_model, write_model
+from fedretina.models.stored import open_model
 from fedretina.synthetic.fundus_folder import write_fundus_folder
 from random_models import random_model
 
@@ -24,11 +24,8 @@ def exported_like_predict(cli, run, images, tmp_path):
     assert cli("export", run, "--out", file)[::2] == (0, "")
     assert list(file.parent.iterdir()) == [file]
     assert str(Path(timm.__file__).parent).encode() not in file.read_bytes()
-    model = open_model(run)
-    pipeline = model.card.pipeline.replace(precision="float32")
-    card = model.card.replace(pipeline=pipeline)
-    write_model(tmp_path / "float32", card, model.backbone.tensors(), model.head)
-    assert cli("predict", tmp_path / "float32", *images, "--out", csv)[0] == 0
+    pipeline = open_model(run).card.pipeline
+    assert cli("predict", run, *images, "--precision", "float32", "--out", csv)[0] == 0
     table = pd.read_csv(csv)
     pictures = identify([Path(path) for path in table.path])
     pixels = np.stack([network_inputs(each, pipeline, [CLEAN])[0] for each in pictures])

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.special import logit, softmax
 from sklearn import metrics
@@ -57,11 +57,13 @@ def test_pooled_auc_is_not_the_mean_of_the_sites():
     assert [point_figures(t, TWO)["auc"] for t in (a, b, a + b)] == [1, 1, 0.75]
 
 
-@given(st.integers(0, 10**6), st.integers(2, 40))
-def test_any_split_over_sites_gives_the_pooled_figures_and_intervals(seed, sites):
-    logits, labels = scored(seed, 4, 40)
-    patients = np.arange(40) // 2
-    owner = np.random.default_rng(seed).integers(sites, size=40)
+@example(1, 2, 700)
+@example(2, 9, 700)
+@given(st.integers(0, 10**6), st.integers(2, 40), st.just(40))
+def test_any_split_over_sites_gives_the_pooled_figures_and_intervals(seed, sites, size):
+    logits, labels = scored(seed, 4, size)
+    patients = np.arange(size) // 2
+    owner = np.random.default_rng(seed).integers(sites, size=size)
 
     def summary(rows):
         return summarize(logits[rows], labels[rows], patients[rows], seed=1, threshold=None)
@@ -87,6 +89,16 @@ def test_intervals_resample_patients_not_images():
     assert plain == pytest.approx(2 * 1.96 * np.sqrt(accuracy * (1 - accuracy) / 200), rel=0.15)
     assert width(9, np.arange(200).repeat(9))[1] == pytest.approx(plain)
     assert width(9, np.arange(1800))[1] == pytest.approx(plain / 3, rel=0.2)
+
+
+@pytest.mark.parametrize("size", [16, 2000])
+def test_an_aucs_interval_does_not_depend_on_how_bunched_the_scores_are(size):
+    logits, labels = scored(3, 2, size)
+    wide, bunched = (
+        figures(summarize(each, labels, np.arange(size), seed=1, threshold=None), TWO)
+        for each in (logits, logits / 100)
+    )
+    assert bunched["intervals"]["auc"] == pytest.approx(wide["intervals"]["auc"], abs=2e-3)
 
 
 def test_a_site_without_images_has_no_figures():
