@@ -67,6 +67,7 @@ class Gallery:
     caption: str
     # Each picture's title, and its PNG file's content.
     pictures: Sequence[tuple[str, bytes]]
+    wide: bool
 
 
 Block = str | Table | Plot | Facts | Listing | Links | Gallery

@@ -59,8 +59,8 @@ def key_above(figure: "Figure", handles: Sequence[Any], names: Sequence[str]) ->
     figure.legend(handles, list(map(label, names)), loc="outside upper center", ncols=columns)
 
 
-def in_per_cent(axis: Any) -> None:
-    axis.set_major_formatter(lambda share, _: f"{round(100 * share, 1):zg}%")
+def in_per_cent(axis: Any, sign: str = "%") -> None:
+    axis.set_major_formatter(lambda share, _: f"{round(100 * share, 2):zg}{sign}".replace("-", "−"))
 
 
 def height_for(rows: int, each: float = 0.24) -> float:
@@ -100,8 +100,8 @@ def intervals(
         values, low, high = columns_of(estimates)
         axes.hlines(rows, low, high, color=colour(number), linewidth=1.2)
         handles += axes.plot(values, rows, linestyle="", **dots(number))
-    if series[0][0].unit != "score":
-        in_per_cent(axes.xaxis)
+    if (unit := series[0][0].unit) != "score":
+        in_per_cent(axes.xaxis, "%" if unit == "share" else "")
     return handles
 
 

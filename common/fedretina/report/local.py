@@ -50,7 +50,8 @@ def sample(result: Result) -> Section:
     paths = {title: result.folder / SAMPLE / f"{name}.png" for name, title in titles.items()}
     pictures = [(title, path.read_bytes()) for title, path in paths.items() if path.exists()]
     caption = "One test image under each fault, before the model's own preprocessing."
-    return Section("What the faults look like", [Gallery(caption, pictures)] if pictures else [])
+    gallery = Gallery(caption, pictures, wide=result.card.pipeline.modality == "oct")
+    return Section("What the faults look like", [gallery] if pictures else [])
 
 
 def findings(result: Result) -> Section:

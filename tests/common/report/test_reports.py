@@ -286,6 +286,11 @@ def test_a_study_gives_its_differences_and_links_its_runs(request, study, links)
     assert [(folder / target).is_file() for target in targets] == [True] * links
 
 
+def test_one_severity_is_plotted_with_a_row_per_shift(robustness_study):
+    (plot,) = robustness_study.glob("runs/*/robustness/plots/shifts.svg")
+    assert {"uneven light", "Sensitivity drop, points", "AUC drop"} <= words_in(plot)
+
+
 def test_the_robustness_study_plots_published_ranges(robustness_study):
     clean = pd.read_csv(robustness_study / "results.csv").iloc[0]
     assert f"the highest AUC was {clean.auc:.3f}" in opening_of(robustness_study)

@@ -85,7 +85,7 @@ def _draw(
             left.plot(1 - marks[number][0], marks[number][1], "o", color=charts.colour(number))
     if not lines:
         left.text(0.5, 0.75, "Needs test images of two classes", ha="center")
-    elif len(roc) > 1 and list(roc) != list(reliability):
+    elif len(roc) > 1:
         left.legend(lines.values(), list(map(charts.label, lines)), loc="lower right")
 
     _frame(right, "Reliability", "Probability stated by the model", "How often it was true")
@@ -98,7 +98,8 @@ def _draw(
         areas = 10 + 130 * images / images.sum()
         right.scatter(x, y, areas, fills, edgecolors=colour, clip_on=False, zorder=3)
     if len(reliability) > 1:
-        charts.key_above(figure, handles, list(reliability))
+        names = list(map(charts.label, reliability))
+        right.legend(handles, names, loc="best", frameon=True, edgecolor="none")
 
 
 def _frame(axes: "Axes", title: str, across: str, up: str) -> None:

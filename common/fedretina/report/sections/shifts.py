@@ -37,13 +37,7 @@ def by_shift(result: Result) -> Section:
         "Each test image was scored as it is, and again with each simulated fault (a “shift”), "
         "which runs from severity 1, slight, to 5, severe. Simulated faults stand in for a poor "
         "camera; they do not replace a test on its real images.",
-        Plot(
-            "shifts",
-            "What each fault costs, with 95% intervals. Above the line is worse than unaltered "
-            "images; an interval that crosses the line leaves the matter open.",
-            3.9,
-            partial(_draw, ladders, changes),
-        ),
+        _plot(ladders, changes),
         table(
             "shifts",
             "Results under each fault. Small figures are 95% intervals.",
@@ -62,7 +56,27 @@ def by_shift(result: Result) -> Section:
     return Section(_TITLE, blocks)
 
 
-def _draw(ladders: Ladders, changes: Sequence[str], figure: "Figure") -> None:
+def _plot(ladders: Ladders, changes: Sequence[str]) -> Plot:
+    several = any(len(ladder) > 1 for ladder in ladders.values())
+    caption = (
+        f"What each fault costs, with 95% intervals. {'Above' if several else 'Right of'} the line "
+        "is worse than unaltered images; an interval that crosses it leaves the matter open."
+    )
+    if several:
+        return Plot("shifts", caption, 3.9, partial(_draw_by_severity, ladders, changes))
+    height = charts.height_for(2 * len(ladders))
+    return Plot("shifts", caption, height, partial(_draw_one_severity, ladders, changes))
+
+
+def _draw_one_severity(ladders: Ladders, changes: Sequence[str], figure: "Figure") -> None:
+    for axes, key in zip(figure.subplots(2, 2, sharey=True).flat, changes, strict=True):
+        axes.axvline(0, color=charts.GREY, linewidth=0.8)
+        series = [estimate(step, key) for (step,) in ladders.values()]
+        charts.intervals(axes, list(map(shift_name, ladders)), [series])
+        axes.set_title(FIGURES[key])
+
+
+def _draw_by_severity(ladders: Ladders, changes: Sequence[str], figure: "Figure") -> None:
     severities = sorted({step["severity"] for ladder in ladders.values() for step in ladder})
     for axes, key in zip(figure.subplots(2, 2, sharex=True).flat, changes, strict=True):
         axes.axhline(0, color=charts.GREY, linewidth=0.8)
@@ -80,6 +94,6 @@ def _draw(ladders: Ladders, changes: Sequence[str], figure: "Figure") -> None:
         axes.locator_params(axis="y", nbins=5)
         axes.grid(axis="y")
         if key in changes[:2]:
-            axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:zg}".replace("-", "−"))
+            charts.in_per_cent(axes.yaxis, sign="")
     figure.supxlabel("Severity", fontsize="medium")
     charts.key_above(figure, handles, list(map(shift_name, ladders)))
