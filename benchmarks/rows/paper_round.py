@@ -51,7 +51,7 @@ def _measure(bench: Bench) -> Result:
         method=f"The rows are synthetic. Both sides run the paper's recipe on Ray, a worker per "
         f"core, and the mean of rounds {_WARM_UP + 1} to {ROUNDS} counts. The baseline holds its "
         "rows in memory and messages the five drawn sites; fedretina reads its cache, and also "
-        f"validates on {synthetic_rows.VAL} rows at all ten sites in every round.",
+        f"validates on {synthetic_rows.VAL} rows, wherever they lie, in every round.",
         comparisons=[
             Comparison(
                 work=f"A round on {TRAIN:,} synthetic feature rows",

@@ -88,7 +88,11 @@ class RoundStrategy(ABC):
         able = [name for name, census in training.census.items() if census.train.any()]
         validate = Step(round=number, parameters=standing.shared, scaling=scaling)
         train = validate.replace(plan=plan)
-        requests = dict.fromkeys(training.sites.names, validate)
+        # A site with nothing to validate is still asked where a quorum must count it.
+        asked = [
+            name for name, census in training.census.items() if census.val.any() or settings.quorum
+        ]
+        requests = dict.fromkeys(asked, validate)
         for name in sample_sites(able, settings.fraction, settings.seed, number):
             remembered = standing.remembered.get(name)
             requests[name] = train.replace(remembered=remembered) if remembered else train

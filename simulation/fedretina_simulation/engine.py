@@ -18,12 +18,11 @@ from flwr.simulation import run_simulation
 from fedretina.errors import InputError, RunError
 from fedretina.machine import usable_cores
 from fedretina.processes import end_session
-from fedretina_client.app import make_client_app
 from fedretina_server.app import make_server_app
 from fedretina_server.transport import Transport
 from fedretina_simulation import cluster, flower_backend
 from fedretina_simulation.events import EngineOrder, Event
-from fedretina_simulation.jobs import read_job, simulated_site
+from fedretina_simulation.jobs import read_job
 
 
 def main(order: EngineOrder, event_pipe: int) -> None:
@@ -49,9 +48,10 @@ def main(order: EngineOrder, event_pipe: int) -> None:
     try:
         resources = _start_ray(order)
         flower_backend.deliver_at_once()
+        flower_backend.send_app_by_name()
         run_simulation(
             make_server_app(serve),
-            make_client_app(simulated_site),
+            flower_backend.site_app(),
             num_supernodes=order.nodes,
             backend_config={"client_resources": {**resources}},
         )

@@ -1,11 +1,17 @@
-"""Two adjustments to the Ray backend of Flower 1.39, made in the engine's process alone."""
+"""Adjustments to the Ray backend of Flower 1.39, made in the engine's process alone."""
 
+import functools
 import threading
 from typing import Any
 
+from flwr.clientapp import ClientApp
 from flwr.server.superlink.fleet.vce import vce_api
+from flwr.server.superlink.fleet.vce.backend.raybackend import RayBackend
 from flwr.simulation.ray_transport import ray_actor
 from flwr.superlink.grid.inmemory_grid import InMemoryGrid
+
+from fedretina_client.app import make_client_app
+from fedretina_simulation.jobs import simulated_site
 
 
 def deliver_at_once() -> None:
@@ -32,6 +38,17 @@ def deliver_at_once() -> None:
 
     InMemoryGrid.push_messages = push_and_tell  # type: ignore[method-assign,assignment]
     vce_api.add_messages_to_queue = poll_when_told
+
+
+@functools.cache
+def site_app() -> ClientApp:
+    return make_client_app(simulated_site)
+
+
+def send_app_by_name() -> None:
+    """The backend would serialise the whole ClientApp again with every message."""
+    build = RayBackend.build
+    RayBackend.build = lambda self, app_fn: build(self, site_app)  # type: ignore[method-assign]
 
 
 def limit_workers(most: int) -> None:
