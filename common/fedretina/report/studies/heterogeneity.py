@@ -107,11 +107,11 @@ def _headline(study: Study, measured: Spreads) -> str:
     hardest = min(partitions, key=lambda partition: sum(means(partition).values()))
     scores = means(hardest)
     best, worst = max(scores, key=scores.__getitem__), min(scores, key=scores.__getitem__)
-    lowest = f", and {worst} lowest, at {scores[worst]:.1%}" * (best != worst)
+    weakest = f", and the weakest, {worst}, for {scores[worst]:.1%}" * (best != worst)
     return (
-        f"On the hardest split of the images among sites, {hardest}, {best} scored highest: it was "
-        f"right for {scores[best]:.1%} of the {kind}{lowest}. Pooled training, with all images "
-        f"in one place, reached {pooled}."
+        f"On {hardest}, the split among sites with the lowest results, the best strategy, {best}, "
+        f"was right for {scores[best]:.1%} of the {kind}{weakest}. Ordinary training with all "
+        f"images in one place reached {pooled}."
     )
 
 

@@ -1,6 +1,7 @@
 """What a study's folder holds, and the sections that both studies have."""
 
 import csv
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +38,7 @@ class Study:
     def tables(self) -> dict[str, Table]:
         def shown(table: Json) -> Table:
             # A line may break before an interval, but not inside one.
-            rows = [[cell.replace(" to ", "\xa0to\xa0") for cell in row] for row in table["rows"]]
+            rows = [[re.sub(" (to|±) ", "\xa0\\1\xa0", c) for c in row] for row in table["rows"]]
             return Table(table["name"], f"{table['title']}.", table["header"], rows, saved=False)
 
         return {table["name"]: shown(table) for table in self.about["tables"]}
