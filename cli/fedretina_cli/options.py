@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from fedretina.settings.fields import Options, flag
+from fedretina.settings.fields import Options, as_typed, flag
 from fedretina.settings.presets import PRESETS
 
 Command = Callable[..., None]
@@ -58,7 +58,7 @@ def _option(name: str, field: FieldInfo) -> inspect.Parameter:
     elif (
         field.default_factory is None and field.default not in (None, ()) and "Default" not in text
     ):
-        text += f" Default: {_as_typed(field.default)}."
+        text += f" Default: {as_typed(field.default)}."
     annotation: Any
     if field.annotation is bool:
         switch = f"{flag(name)}/{flag('no_' + name)}"
@@ -68,12 +68,6 @@ def _option(name: str, field: FieldInfo) -> inspect.Parameter:
         annotation = Annotated[str | None, option]
     kind = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(name, kind, default=None, annotation=annotation)
-
-
-def _as_typed(value: object) -> str:
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def _placeholder(annotation: object) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedretina.data.manifest import Entry, column_key
+from fedretina.errors import how_many
 from fedretina.records import Array
 
 _YEARS = re.compile(r"(\d{1,3})([.,]\d*)?\s*(y|yrs?|years?)?", re.IGNORECASE)
@@ -30,12 +31,13 @@ def large_groups(
     placed, kept = (sum(map(len, groups.values())) for groups in (members, large))
     notes = []
     if placed < len(entries):
-        notes.append(f"{len(entries) - placed} images have no {column!r}, and are in no group.")
-    if kept < placed:
         notes.append(
-            f"{placed - kept} images are in groups of fewer than {min_patients} patients, which "
-            "are not reported."
+            how_many(len(entries) - placed, "image[s] [has|have] no ")
+            + f"{column!r}, and so no group."
         )
+    if kept < placed:
+        small = f"groups of fewer than {min_patients} patients, which are not reported"
+        notes.append(how_many(placed - kept, f"image[s] [is|are] in {small}."))
     return large, notes
 
 

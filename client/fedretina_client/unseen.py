@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fedretina.data.dataset import read_test_images
 from fedretina.data.manifest import Manifest
+from fedretina.errors import how_many
 from fedretina.models.stored import ModelCard
 from fedretina.progress import Progress, silent
 from fedretina.runs.tables import SPLIT, read_fitted
@@ -43,7 +44,11 @@ def unseen_images(
         return manifest.replace(notes=(*manifest.notes, note)), 0
     unseen = tuple(entry for entry in manifest.entries if entry.picture.digest not in fitted)
     left_out = len(manifest.entries) - len(unseen)
-    notes = [f"{left_out} images were left out, because the model was fitted on them."]
+    notes = [
+        how_many(
+            left_out, "image[s] [was|were] left out, because the model was fitted on [it|them]."
+        )
+    ]
     return manifest.replace(
         entries=unseen, notes=(*manifest.notes, *notes * bool(left_out))
     ), left_out

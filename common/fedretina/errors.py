@@ -1,5 +1,6 @@
 """The two ways a command can fail, each with a message written for the user."""
 
+import re
 from collections.abc import Sequence
 
 
@@ -27,3 +28,8 @@ def examples(items: Sequence[object], limit: int = 3) -> str:
     """The first few items, for a message that counts them all."""
     shown = ", ".join(str(item) for item in items[:limit])
     return shown if len(items) <= limit else f"{shown}, …"
+
+
+def how_many(count: int, text: str) -> str:
+    """The count, then the text with each `[singular|plural]` or `[plural]` made to agree."""
+    return f"{count} " + re.sub(r"\[(?:(\w*)\|)?(\w*)]", r"\1" if count == 1 else r"\2", text)

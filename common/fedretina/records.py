@@ -7,10 +7,9 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, GetPydanticSchema
-from pydantic_core import core_schema
 
 Array = Annotated[
-    NDArray[Any], GetPydanticSchema(lambda *_: core_schema.is_instance_schema(np.ndarray))
+    NDArray[Any], GetPydanticSchema(lambda *_: {"type": "is-instance", "cls": np.ndarray})
 ]
 Tensors = dict[str, Array]
 

@@ -72,7 +72,7 @@ def test_groups_band_ages_and_leave_out_the_small():
     ]
     groups, notes = large_groups(entries, "age", 2)
     assert {k: v.tolist() for k, v in groups.items()} == {"60–69": [0, 1, 2], "90 and over": [3, 4]}
-    assert [note[:8] for note in notes] == ["1 images", "2 images"]
+    assert [note[:12] for note in notes] == ["1 image has ", "2 images are"]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from fedretina.data.findings import Finding
 from fedretina.data.labels import folded
 from fedretina.data.manifest import SPLITS, Entry, Split
 from fedretina.data.splits import UNNAMED
-from fedretina.errors import examples
+from fedretina.errors import examples, how_many
 
 Group = Sequence[Entry]
 
@@ -32,34 +32,38 @@ class Flaws:
 
     def findings(self) -> list[Finding]:
         pictures, patients = self.shared_pictures, self.shared_patients
-        inflates = "which inflates results"
+        inflates = "which inflates results unless left out"
         misleads = "which misleads the choice of model"
         kinds: list[tuple[Iterable[Group], str, Callable[[Group], str]]] = [
             (
                 filter(_tested, patients),
-                f"test patients also have training images, {inflates}",
+                f"test patient[s] also [has|have] training images, {inflates}",
                 _patient,
             ),
             (
                 filter(_tested, pictures),
-                f"test pictures are also among the training images, {inflates}",
+                f"test picture[s] [is|are] also among the training images, {inflates}",
                 _leak,
             ),
             (
                 (group for group in patients if not _tested(group)),
-                f"validation patients also have training images, {misleads}",
+                f"validation patient[s] also [has|have] training images, {misleads}",
                 _patient,
             ),
             (
                 (group for group in pictures if not _tested(group)),
-                f"validation pictures are also among the training images, {misleads}",
+                f"validation picture[s] [is|are] also among the training images, {misleads}",
                 _leak,
             ),
-            (self.conflicts, "pictures have copies with different labels", _conflict),
-            (self.duplicates, "pictures are there more than once; every copy is used", _copies),
+            (self.conflicts, "picture[s] [has|have] copies with different labels", _conflict),
+            (
+                self.duplicates,
+                "picture[s] [is|are] there more than once; every copy is used",
+                _copies,
+            ),
         ]
         return [
-            Finding(f"{len(details)} {note}.", details)
+            Finding(how_many(len(details), f"{note}."), details)
             for groups, note, describe in kinds
             if (details := tuple(map(describe, groups)))
         ]

@@ -10,7 +10,7 @@ from fedretina.data.labels import LabelReader, folded
 from fedretina.data.manifest import Split, column_key
 from fedretina.data.names import files_named
 from fedretina.data.tables import LabelRow
-from fedretina.errors import DataError, examples
+from fedretina.errors import DataError, examples, how_many
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,21 @@ def from_tables(
                 images.append(Labelled(file, label, patient, split, row.label, row.columns))
     unlisted = [file for file in files if file not in listed]
     odd: list[tuple[Sequence[object], str, str]] = [
-        (ungraded, "images are ungraded or ungradable, and were left out", "Ungraded"),
-        (absent, "rows of the label table name no image that is there", "Rows without an image"),
-        (unlisted, "images are in no label table, and were left out", "Images without a row"),
-        (unplaced, "rows have a split other than train, val or test, which was ignored", "Splits"),
+        (ungraded, "image[s] [is|are] ungraded or ungradable, and [was|were] left out", "Ungraded"),
+        (
+            absent,
+            "row[s] of the label table name[s|] no image that is there",
+            "Rows without an image",
+        ),
+        (
+            unlisted,
+            "image[s] [is|are] in no label table, and [was|were] left out",
+            "Images without a row",
+        ),
+        (unplaced, "row[s] [has|have] an ignored split, not train, val or test", "Splits"),
     ]
     return images, [
-        Finding(f"{len(items)} {note}.", (f"{title}: {examples(items)}",))
+        Finding(how_many(len(items), f"{note}."), (f"{title}: {examples(items)}",))
         for items, note, title in odd
         if items
     ]

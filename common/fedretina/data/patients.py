@@ -7,7 +7,7 @@ from pathlib import Path
 from fedretina.data.contents import Contents
 from fedretina.data.findings import Finding
 from fedretina.data.folders import Labelled
-from fedretina.errors import DataError, examples
+from fedretina.errors import DataError, examples, how_many
 
 _KNOWN_NAMES = (
     re.compile(r"[^\W\d_]+-(\d+)-\d+"),  # Kermany: DME-4021-7
@@ -30,7 +30,8 @@ def find_patients(
             r"For P17_left.png, '(P\d+)_' finds the patient P17."
         )
     unfit = Finding(
-        f"{len(missed)} files do not fit --patient-pattern.", (f"No fit: {examples(missed)}",)
+        how_many(len(missed), "file[s] do[es|] not fit --patient-pattern."),
+        (f"No fit: {examples(missed)}",),
     )
     patients = [found or _patient(*image) for found, image in zip(matched, images, strict=True)]
     return patients, [unfit] if missed else []

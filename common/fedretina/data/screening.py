@@ -10,7 +10,7 @@ import numpy as np
 from fedretina.data.contents import Contents, on_every_core
 from fedretina.data.findings import Finding
 from fedretina.data.manifest import Picture
-from fedretina.errors import DataError, examples
+from fedretina.errors import DataError, examples, how_many
 from fedretina.features.store import RowStore
 from fedretina.imaging.decode import read_pixels
 from fedretina.imaging.unreadable import NoPictureError, TooLargeError, UnreadableImageError
@@ -41,12 +41,20 @@ class Screening:
 
     def findings(self) -> list[Finding]:
         kinds = (
-            (self.unreadable, "files or frames cannot be read, and were left out", "Unreadable"),
-            (self.pictureless, "DICOM files hold no picture, and were left out", "Left out"),
+            (
+                self.unreadable,
+                "file[s] or frame[s] cannot be read, and [was|were] left out",
+                "Unreadable",
+            ),
+            (
+                self.pictureless,
+                "DICOM file[s] hold[s|] no picture, and [was|were] left out",
+                "Left out",
+            ),
         )
         return [
             Finding(
-                f"{len(reasons)} {note}.",
+                how_many(len(reasons), f"{note}."),
                 tuple(f"{title}: {path}: {why}" for path, why in sorted(reasons.items())),
             )
             for reasons, note, title in kinds

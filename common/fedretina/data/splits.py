@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fedretina.data.folders import Labelled
 from fedretina.data.manifest import Entry, Manifest, Picture, Split, in_order
+from fedretina.errors import how_many
 from fedretina.seeding import stable_hash
 from fedretina.settings.recipe import Splitting
 
@@ -41,7 +42,12 @@ def split_up(images: Sequence[tuple[Picture, Labelled]], splitting: Splitting) -
     if splitting.split_by == "image":
         found.append("Split by image: one patient can be on both sides, which inflates results.")
     if unnamed := sum(told.patient is None for _, told in images):
-        found.append(f"{unnamed} images name no patient, so each counts as a patient of its own.")
+        found.append(
+            how_many(
+                unnamed,
+                "image[s] name[s|] no patient, so [it|each] counts as a patient of its own.",
+            )
+        )
     elif len(entries) > 1 and len({entry.patient for entry in entries}) == 1:
         found.append(
             "All the images name the same patient. If that is wrong, set --patient-pattern."

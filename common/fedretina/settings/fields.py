@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError
-from pydantic_core import ErrorDetails
 
 from fedretina.errors import InputError
 from fedretina.records import Record
@@ -65,6 +64,14 @@ def flag(field: str) -> str:
     return "--" + field.replace("_", "-")
 
 
+def as_typed(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if value is None or value == ():
+        return "none"
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
 def validated(kind: type[O], values: Mapping[str, Any], name: Callable[[str], str] = flag) -> O:
     """The settings, or one message about the first bad value, under the name the user gave it."""
     try:
@@ -73,7 +80,7 @@ def validated(kind: type[O], values: Mapping[str, Any], name: Callable[[str], st
         raise InputError(_explain(error.errors()[0], kind, name)) from None
 
 
-def _explain(problem: ErrorDetails, kind: type[Options], name: Callable[[str], str]) -> str:
+def _explain(problem: Mapping[str, Any], kind: type[Options], name: Callable[[str], str]) -> str:
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
     if not problem["loc"]:
         return f"{reason}."

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from fedretina.data.manifest import SPLITS
-from fedretina.settings.fields import flag
+from fedretina.settings.fields import as_typed, flag
 from fedretina.settings.presets import PRESETS
 from fedretina_simulation.studies.plan import Cell
 
@@ -126,7 +126,7 @@ def _patients_recur(cell: Cell) -> bool:
 
 def _other_settings(cell: Cell, preset: str, whose: str, varied: set[str]) -> list[str]:
     changed = [
-        f"{flag(field)} {value} (here {getattr(cell.settings, field)})"
+        f"{flag(field)} {as_typed(value)} (here {as_typed(getattr(cell.settings, field))})"
         for field, value in PRESETS[preset].items()
         if field not in varied and getattr(cell.settings, field) != value
     ]

@@ -41,7 +41,7 @@ def test_leaks_and_conflicts_are_counted_in_notes_and_named_in_details(data, rea
     write_images(data, "test/DME/DME-4021-2.png")
     shutil.copy(data / "train/CNV/CNV-4021-1.png", data / "test/DME/DME-99-1.png")
     manifest = read(data)
-    starts = ["1 test patients also", "1 test pictures are also", "1 pictures have copies with"]
+    starts = ["1 test patient also", "1 test picture is also", "1 picture has copies with"]
     assert all(map(str.startswith, manifest.notes[:3], starts))
     assert "Patient 4021 is in train" in manifest.details[0]
     assert "DME-99-1.png (test)" in manifest.details[1]
@@ -51,13 +51,13 @@ def test_leaks_and_conflicts_are_counted_in_notes_and_named_in_details(data, rea
 
 def test_a_patient_in_the_validation_folder_and_in_training_is_a_leak(data):
     write_images(data, *(f"val/CNV/CNV-4021-{number}.png" for number in range(200)))
-    assert manifest_of(data).notes[0].startswith("1 validation patients also")
+    assert manifest_of(data).notes[0].startswith("1 validation patient also")
 
 
 def test_two_exports_of_one_dicom_picture_are_copies(data):
     write_dicom(data / "train/DME/a", [picture(1)], PatientID="1")
     write_dicom(data / "test/DME/b", [picture(1)], PatientID="2")
-    assert manifest_of(data).notes[0].startswith("1 test pictures are also")
+    assert manifest_of(data).notes[0].startswith("1 test picture is also")
 
 
 def test_decoding_finds_copies_in_other_formats_but_not_a_volumes_blank_frames(data):
@@ -65,7 +65,7 @@ def test_decoding_finds_copies_in_other_formats_but_not_a_volumes_blank_frames(d
     assert manifest_of(data, frames="all", skip_unreadable=True).notes == ()
     Image.open(data / "train/DME/DME-77-1.png").convert("RGB").save(data / "test/DME/DME-5-1.tif")
     manifest = manifest_of(data, frames="all", skip_unreadable=True)
-    assert manifest.notes[0].startswith("1 test pictures are also")
+    assert manifest.notes[0].startswith("1 test picture is also")
 
 
 def spoil(data):
@@ -115,7 +115,7 @@ def test_a_dicom_report_is_left_out_and_counted(data):
     report.SOPClassUID = uid.EncapsulatedPDFStorage
     report.save_as(data / "train/CNV/report")
     manifest = manifest_of(data)
-    assert (len(manifest.entries), manifest.notes[0][:13]) == (3, "1 DICOM files")
+    assert (len(manifest.entries), manifest.notes[0][:13]) == (3, "1 DICOM file ")
 
 
 def test_a_file_past_a_limit_is_refused_before_any_decoding(data, decoded):

@@ -138,7 +138,7 @@ def test_a_competitions_unlabelled_test_images_are_left_out(tmp_path):
     write(tmp_path / "sample_submission.csv", "id_code,diagnosis\n3,0\n")
     manifest = manifest_of(tmp_path, "dr")
     assert splits_and_labels(manifest) == PAIRED[1:]
-    assert manifest.notes[0].startswith("1 images are in no label table")
+    assert manifest.notes[0].startswith("1 image is in no label table")
 
 
 def test_a_test_folder_takes_the_place_of_the_datas_own(clean, tmp_path):

@@ -64,7 +64,7 @@ def test_a_picture_in_two_splits_is_a_leak(tmp_path):
     arrays["test_images"][0] = arrays["train_images"][0]
     np.savez(tmp_path / "a.npz", **arrays)
     manifest = manifest_of(tmp_path / "a.npz")
-    assert manifest.notes[0].startswith("1 test pictures are also among the training images")
+    assert manifest.notes[0].startswith("1 test picture is also among the training images")
     assert "a.npz#test_images/0" in manifest.details[0]
 
 

@@ -33,7 +33,7 @@ def test_a_pattern_finds_the_patient(tmp_path, pattern):
     write_images(tmp_path, "DME/2024/P17_left.png", "DME/2024/P8_right.png", "DME/DME-5-1.png")
     manifest = manifest_of(tmp_path, patient_pattern=pattern)
     assert sorted(by_name(manifest, "patient").values()) == ["5", "P17", "P8"]
-    assert manifest.notes == ("1 files do not fit --patient-pattern.",)
+    assert manifest.notes == ("1 file does not fit --patient-pattern.",)
 
 
 def test_a_pattern_that_fits_nothing_is_refused(tmp_path):

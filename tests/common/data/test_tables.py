@@ -118,9 +118,7 @@ def test_published_tables_are_read_as_they_are(tmp_path, name):
     write_images(tmp_path / "images", "x.png", "y.png", *ungraded)
     manifest = read(tmp_path / "images", PUBLISHED[name])
     assert by_name(manifest) == {"x.png": 0, "y.png": 1}
-    assert any(note.startswith("1 images are ungraded") for note in manifest.notes) == bool(
-        ungraded
-    )
+    assert any(note.startswith("1 image is ungraded") for note in manifest.notes) == bool(ungraded)
 
 
 @pytest.mark.parametrize(
@@ -176,7 +174,7 @@ def test_a_name_that_fits_two_files_is_refused(tmp_path):
 
 def test_rows_and_images_that_lack_each_other_are_counted(images):
     manifest = read(images, CLEAN.replace("müller", "gone").replace("0,P1", "0,P0") + "lost,1")
-    assert [note[:15] for note in manifest.notes] == ["2 rows of the l", "1 images are in"]
+    assert [note[:15] for note in manifest.notes] == ["2 rows of the l", "1 image is in n"]
     assert "'gone' (table.csv, row 4), 'lost'" in manifest.details[0]
     assert "ller.JPG" in manifest.details[1]
 
