@@ -69,7 +69,7 @@ def test_every_command_in_a_code_block_parses():
 def known_flags():
     ours = {flag for _, command in REFERENCE["commands"](PARSER) for flag in flags(command)}
     others = [[BIN / "flower-superlink"], [BIN / "flower-supernode"], [BIN / "flwr", "run"]]
-    others.append([sys.executable, "-m", "benchmarks"])
+    others += [[sys.executable, "-m", m] for m in ("benchmarks", "benchmarks.shift_strength")]
     helps = [subprocess.check_output([*c, "--help"], cwd=ROOT, text=True) for c in others]
     return ours | flags(PARSER) | set(re.findall(r"--[a-z-]+", " ".join(helps)))
 
