@@ -13,8 +13,9 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/fedretina demo --overwrite
 
+# Two test processes share the cores, so neither may spin while it waits for its own threads.
 test: setup
-	$(BIN)/pytest
+	OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: setup
 	$(BIN)/pytest -m slow

@@ -14,7 +14,9 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def shared_cache(tmp_path_factory):
     """One cache for the whole suite, so that each image meets the backbone once."""
-    os.environ["FEDRETINA_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    own = tmp_path_factory.getbasetemp()
+    cache = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "shared-cache"
+    os.environ["FEDRETINA_CACHE"] = str(cache)
     return Path(os.environ["FEDRETINA_CACHE"])
 
 
