@@ -17,7 +17,9 @@ _LONGEST_PAUSE = 0.25
 _ROLL_CALL_SECONDS = 1.0
 # A request outlives its deadline by what a site's clock may be ahead, and is then withdrawn.
 _CLOCK_ALLOWANCE = 10.0
-_OFFLINE = Undelivered("is offline")
+# How long a site that has just gone is waited for: enough for `site up` to start again.
+_RESTART_SECONDS = 15.0
+_OFFLINE, _WENT_OFFLINE = Undelivered("is offline"), Undelivered("went offline")
 
 
 class GridTransport:
@@ -31,6 +33,8 @@ class GridTransport:
     ) -> None:
         self._grid, self._roster, self._progress = grid, roster, progress
         self._given_names: dict[int, str] = {}
+        # Those that were online when last asked.
+        self._present: set[str] = set()
 
     def wait_for(self, count: int, quorum: int, timeout: float) -> None:
         started = time.monotonic()
@@ -83,10 +87,10 @@ class GridTransport:
         timeout: float,
     ) -> Replies:
         # The Grid's own send_and_receive sleeps 3 s between looks.
-        def push(names: list[str]) -> dict[str, str]:
+        def push(names: list[str], nodes: Mapping[str, NodeInfo]) -> dict[str, str]:
             ttl = timeout + _CLOCK_ALLOWANCE
             messages = [
-                Message(_content(requests[name]), online[name].node_id, category, ttl=ttl)
+                Message(_content(requests[name]), nodes[name].node_id, category, ttl=ttl)
                 for name in names
             ]
             ids = list(self._grid.push_messages(messages))
@@ -94,28 +98,39 @@ class GridTransport:
             return {key: name for key, name in zip(ids, names, strict=True) if key}
 
         replies: Replies = dict.fromkeys(requests, _OFFLINE)
-        waiting = push([name for name in requests if name in online])
-        asked_once = set(waiting.values())
+        waiting = push([name for name in requests if name in online], online)
         started = called = time.monotonic()
-        while waiting and _pause(started, timeout):
-            for message in self._grid.pull_messages(list(waiting)):
+        # When each site that has only just gone was missed. Each is asked again once at most.
+        away = {name: started for name in requests if name in self._present - online.keys()}
+        self._present = set(online)
+        asked_again: set[str] = set()
+        while (waiting or away) and _pause(started, timeout):
+            for message in self._grid.pull_messages(list(waiting)) if waiting else ():
                 if name := waiting.pop(message.metadata.reply_to_message_id, None):
                     replies[name] = _received(message)
-            if waiting and time.monotonic() - called > _ROLL_CALL_SECONDS:
-                called = time.monotonic()
+                    if replies[name] == _WENT_OFFLINE:
+                        self._present.discard(name)
+                        away |= {} if name in asked_again else {name: time.monotonic()}
+            if (waiting or away) and time.monotonic() - called > _ROLL_CALL_SECONDS:
+                called, now = time.monotonic(), self._online()
                 # A site that has restarted has lost the request that it was working on.
-                lost = self._restarted(online) & asked_once & set(waiting.values())
-                asked_once -= lost
-                waiting = {k: n for k, n in waiting.items() if n not in lost} | push(sorted(lost))
+                lost = _restarted(online, now) & set(waiting.values()) - asked_again
+                back = sorted(lost | (away.keys() & now.keys()))
+                asked_again.update(back)
+                self._present.update(back)
+                waiting = {k: n for k, n in waiting.items() if n not in back} | push(back, now)
+                away = {
+                    name: since
+                    for name, since in away.items()
+                    if name not in back and called - since < _RESTART_SECONDS
+                }
         late = Undelivered(f"gave no reply within {timeout:g} s")
         return replies | dict.fromkeys(waiting.values(), late)
 
-    def _restarted(self, before: Mapping[str, NodeInfo]) -> set[str]:
-        return {
-            name
-            for name, node in self._online().items()
-            if name in before and node.last_activated_at != before[name].last_activated_at
-        }
+
+def _restarted(before: Mapping[str, NodeInfo], now: Mapping[str, NodeInfo]) -> set[str]:
+    both = before.keys() & now.keys()
+    return {name for name in both if now[name].last_activated_at != before[name].last_activated_at}
 
 
 def _pause(started: float, timeout: float) -> bool:
@@ -132,7 +147,7 @@ def _twins(name: str) -> RunError:
 def _received(message: Message) -> Envelope | Undelivered:
     if message.has_error():
         if message.error.code == ErrorCode.NODE_UNAVAILABLE:
-            return Undelivered("went offline")
+            return _WENT_OFFLINE
         # The reason is the site's own text, and may name its files.
         return Undelivered(f"could not answer (Flower error {message.error.code})")
     try:

@@ -7,6 +7,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from fedretina.errors import RunError
 from fedretina.protocol.envelope import Envelope
+from fedretina_server import grid_transport
 from fedretina_server.grid_transport import GridTransport
 
 REQUEST = Envelope(run_id="ab" * 16, holds="Prepare", payload=b"")
@@ -60,3 +61,20 @@ def test_a_roster_admits_a_name_only_with_its_key():
     replies = transport.exchange("train", {"east": REQUEST, "west": REQUEST}, 3600)
     assert replies["west"].reason == "is offline"
     assert [message.metadata.dst_node_id for message in grid.asked] == [2]
+
+
+@pytest.mark.parametrize("returns", [True, False])
+def test_a_site_that_has_just_gone_is_waited_for_once(monkeypatch, returns):
+    monkeypatch.setattr(grid_transport, "_ROLL_CALL_SECONDS", 0)
+    monkeypatch.setattr(grid_transport, "_RESTART_SECONDS", 3600 if returns else 0)
+    grid = Grid(("east", b"e"))
+    transport = GridTransport(grid)
+    transport.introduce("query", REQUEST, 1)
+    looks = iter([[], [], grid.nodes] if returns else [])
+    grid.get_nodes = lambda: next(looks, grid.nodes * returns)
+    reply = transport.exchange("train", {"east": REQUEST}, 3600)["east"]
+    assert isinstance(reply, Envelope) == returns
+
+    if not returns:
+        monkeypatch.setattr(grid_transport, "_RESTART_SECONDS", 3600)
+        assert transport.exchange("train", {"east": REQUEST}, 3600)["east"].reason == "is offline"
