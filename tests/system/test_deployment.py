@@ -246,7 +246,12 @@ def plain_bundle():
 
 
 @pytest.mark.parametrize(
-    ("strategy", "kind"), [("fedprox", "Step"), ("scaffold", "Step"), ("exact", "Probe")]
+    ("strategy", "kind"),
+    [
+        pytest.param("fedprox", "Step", marks=pytest.mark.slow),
+        ("scaffold", "Step"),
+        pytest.param("exact", "Probe", marks=pytest.mark.slow),
+    ],
 )
 def test_a_run_killed_in_round_3_resumes_to_the_same_model(
     federation, oct_sites, tmp_path, strategy, kind
@@ -265,6 +270,7 @@ def test_a_run_killed_in_round_3_resumes_to_the_same_model(
     assert len(federation.requests("north", kind)) <= 6 + 1 + (kind == "Step")
 
 
+@pytest.mark.slow
 def test_a_killed_site_is_missed_by_name_and_rejoins_when_restarted(federation, tmp_path):
     options = SIX_ROUNDS | {"strategy": "scaffold", "rounds": 12, "quorum": 2}
     run = federation.start_run_until(

@@ -10,6 +10,8 @@ from flower import flower_federation
 from local import metrics, weights
 
 ROOT = Path(__file__).parents[2]
+# Plain Flower takes seconds for each exchange. test_wheel.py has a short run on it.
+pytestmark = pytest.mark.slow
 
 
 def test_a_deployment_gives_the_model_of_the_simulation(oct_sites, tmp_path, cli):
@@ -43,7 +45,6 @@ def test_a_deployment_gives_the_model_of_the_simulation(oct_sites, tmp_path, cli
     assert metrics(tmp_path / "again")["test"]["confusion"] == result["test"]["confusion"]
 
 
-@pytest.mark.slow
 def test_a_failing_site_is_named_and_its_files_are_not(resnet18, tmp_path, shared_cache):
     with flower_federation(tmp_path, [f"site='south' data='{tmp_path}/patient-4021'"]) as run:
         log = run(ROOT, f"out='{tmp_path}/run' clients=1")
