@@ -1,7 +1,6 @@
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from fedretina.runs.documents import read_rounds
 from fedretina.settings.layers import compose
@@ -10,8 +9,6 @@ from flower import flower_federation
 from local import metrics, weights
 
 ROOT = Path(__file__).parents[2]
-# Plain Flower takes seconds for each exchange. test_wheel.py has a short run on it.
-pytestmark = pytest.mark.slow
 
 
 def test_a_deployment_gives_the_model_of_the_simulation(oct_sites, tmp_path, cli):

@@ -20,3 +20,20 @@ def test_the_papers_recipe_learns_once_standardised(
     assert cli("predict", run, sample_data / "kermany/test", "--out", tmp_path / "p.csv")[0] == 0
     rows = pd.read_csv(tmp_path / "p.csv")
     assert (rows.path.str.split("/").str[-2] == rows.prediction).mean() == test["accuracy"]
+
+
+def test_the_defaults_lose_nothing_to_label_skew(sample_data, tmp_path):
+    options = {"partition": "shards:2", "alone": False}
+    runs = [federate(tmp_path, [sample_data / "kermany"], seed=s, **options) for s in (1, 2, 3)]
+    mean = pd.DataFrame([metrics(run)["test"] for run in runs]).mean(numeric_only=True)
+    assert mean.accuracy >= 0.86
+    assert mean.balanced_accuracy >= 0.76
+    assert mean.ece_sweep <= 0.06
+    assert max(metrics(run)["exchanges"] for run in runs) <= 20
+
+
+def test_the_default_head_finds_referable_retinopathy(sample_data, tmp_path, cli):
+    assert cli("train", sample_data / "idrid", "--task", "dr", "--out", tmp_path / "run")[0] == 0
+    test = metrics(tmp_path / "run")["test"]
+    assert test["n"] == 103
+    assert test["auc"] >= 0.86

@@ -1,0 +1,57 @@
+"""Robustness clients as SuperNodes of their own, over gRPC."""
+
+import shutil
+
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from deployed import Deployment
+from fedretina.data.manifest import labels_of
+from fedretina.features.scoring import logits_by_view, probabilities_of
+from fedretina.models.stored import open_model
+from fedretina.settings.scoring import Auditing
+from fedretina_server.audit import audit_views
+from fedretina_simulation.evaluation import unseen_sites
+from local import metrics
+
+
+def test_three_nodes_give_what_one_site_with_all_the_images_gives(
+    cli, fundus_run, fundus_sites, tmp_path
+):
+    everything = tmp_path / "everything"
+    for folder in fundus_sites:
+        shutil.copytree(folder, everything, dirs_exist_ok=True)
+    labels = pd.concat(pd.read_csv(folder / "labels.csv") for folder in fundus_sites)
+    labels.to_csv(everything / "labels.csv", index=False)
+    # Apart from its run folder, the model leaves no image out on either side.
+    model_file = tmp_path / shutil.copy(fundus_run / "model.safetensors", tmp_path)
+    assert cli("robustness", model_file, everything, "--out", tmp_path / "one")[0] == 0
+
+    with Deployment(tmp_path) as federation:
+        for folder in fundus_sites:
+            federation.init_site(folder.name, folder, role="robustness", tasks=("dr",))
+            federation.site_up(folder.name)
+        federation.up()
+        status, output = federation.run("robustness", model_file, "--out", tmp_path / "three")
+    assert status == 0, output
+
+    one, three, model = (
+        metrics(tmp_path / "one"),
+        metrics(tmp_path / "three"),
+        open_model(model_file),
+    )
+    (manifest,) = unseen_sites(model_file, model.card, [everything], Auditing())[0].values()
+    views = audit_views(model.card, Auditing())
+    assert three["test"]["n"] == len(labels)
+    for view, logits in zip(
+        views, logits_by_view(model, manifest.pictures(), views, "cpu"), strict=True
+    ):
+        pooled, whole = three["shifts"][view.shift], one["shifts"][view.shift]
+        for key in ("auc", "ece_sweep"):
+            assert pooled[key] == pytest.approx(whole[key], abs=1e-9)
+            assert pooled["intervals"][key] == pytest.approx(whole["intervals"][key], abs=1e-9)
+        raw = roc_auc_score(labels_of(manifest.entries), probabilities_of(logits)[:, 1])
+        assert pooled["auc"] == pytest.approx(raw, abs=1e-3)
+        assert three["sites"]["healthy"]["shifts"][view.shift]["auc"] is None
+        assert three["sites"]["coast"]["shifts"][view.shift]["auc"] is not None
