@@ -1,6 +1,8 @@
 """OCT files to features, beside a timm loop and beside the machine's matrix-multiply peak."""
 
 import time
+import timeit
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -59,7 +61,8 @@ def measure(bench: Bench) -> Result:
         method=f"The paper's transform and ResNet18, on every core. Both sides' times take in "
         "loading the model and writing the features, and leave out imports. fedretina does more: "
         "it checks each file's hash and pools five blocks. The peak is the best of many products "
-        f"of 2048 × 2048 matrices; an image counts as timm's {flops / 1e9:.2f} GFLOP.",
+        f"of 2048 × 2048 matrices, by torch or NumPy; an image counts as timm's "
+        f"{flops / 1e9:.2f} GFLOP.",
         comparisons=[
             Comparison(
                 work=f"{len(pictures)} OCT files to features ({default})",
@@ -96,9 +99,9 @@ def _flops_per_image() -> int:
 
 def _peak_flops(precision: str, side: int = 2048, tries: int = 15) -> float:
     matrix = torch.randn(side, side).to(getattr(torch, precision))
-    product, best = torch.empty_like(matrix), float("inf")
-    for _ in range(tries):
-        start = time.perf_counter()
-        torch.mm(matrix, matrix, out=product)
-        best = min(best, time.perf_counter() - start)
-    return 2 * side**3 / best
+    product = torch.empty_like(matrix)
+    products: list[Callable[[], object]] = [lambda: torch.mm(matrix, matrix, out=product)]
+    if precision == "float32":
+        # On some CPUs torch's library is far slower than NumPy's, and would understate the peak.
+        products.append(lambda: np.matmul(matrix.numpy(), matrix.numpy(), out=product.numpy()))
+    return 2 * side**3 / min(min(timeit.repeat(each, number=1, repeat=tries)) for each in products)

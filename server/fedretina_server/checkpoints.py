@@ -7,11 +7,12 @@ import uuid
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from safetensors import SafetensorError
 
 from fedretina.errors import InputError
 from fedretina.protocol.messages import Census
-from fedretina.records import Record, pack, unpack
+from fedretina.records import Array, Record, pack, unpack
 from fedretina.runs.folder import LEDGER
 from fedretina.settings.fields import flag
 from fedretina.settings.run import FREE_ON_RESUMING, Settings
@@ -19,6 +20,8 @@ from fedretina.storage import write_atomically
 
 R = TypeVar("R", bound=Record)
 FORMAT = 1
+# A smaller state goes inside the ledger, which spares the round one wait for the disk.
+_OWN_FILE_BYTES = 2**18
 
 
 class Ledger(Record):
@@ -34,14 +37,15 @@ class _Saved(Record):
     format: int = FORMAT
     settings: dict[str, Any]
     ledger: Ledger
-    files: dict[str, str]
+    # For each stage, its packed state or, if that is large, the name of the file that holds it.
+    states: dict[str, str | Array]
 
 
 class Checkpoints:
     def __init__(self, folder: Path, settings: Settings) -> None:
         self._folder = folder
         self._settings = settings.model_dump(mode="json", exclude=FREE_ON_RESUMING)
-        self._files: dict[str, str] = {}
+        self._states: dict[str, str | Array] = {}
 
     def open(self) -> Ledger | None:
         """The ledger of the run that is being resumed, if there is one."""
@@ -56,30 +60,38 @@ class Checkpoints:
                     f"The run cannot be resumed with other settings: {flag(field)} was {before!r}, "
                     f"and is {self._settings.get(field)!r}. To start again, add --overwrite."
                 )
-        self._files = saved.files
+        self._states = saved.states
         return saved.ledger
 
     def recall(self, stage: str, kind: type[R]) -> R | None:
-        return self._read(kind, self._files[stage]) if stage in self._files else None
+        return self._read(kind, self._states[stage]) if stage in self._states else None
 
     def save(self, ledger: Ledger, states: dict[str, Record], *, afresh: bool = False) -> None:
         """Adds or replaces these stages' states; `afresh` drops all the others."""
-        files = {} if afresh else dict(self._files)
-        for stage, state in states.items():
-            files[stage] = f"{uuid.uuid4().hex}.state"
-            write_atomically(self._folder / files[stage], pack(state))
-        saved = _Saved(settings=self._settings, ledger=ledger, files=files)
+        before = self._states
+        self._states = ({} if afresh else before) | {k: self._kept(v) for k, v in states.items()}
+        saved = _Saved(settings=self._settings, ledger=ledger, states=self._states)
         write_atomically(self._folder / LEDGER, pack(saved))
-        self._files = files
-        for path in self._folder.glob("*.state"):
-            if path.name not in files.values():
-                path.unlink()
+        for name in _files(before) - _files(self._states):
+            (self._folder / name).unlink()
 
-    def _read(self, kind: type[R], name: str) -> R:
+    def _kept(self, state: Record) -> str | Array:
+        if len(packed := pack(state)) < _OWN_FILE_BYTES:
+            return np.frombuffer(packed, np.uint8)
+        name = f"{uuid.uuid4().hex}.state"
+        write_atomically(self._folder / name, packed)
+        return name
+
+    def _read(self, kind: type[R], kept: str | Array) -> R:
         try:
-            return unpack(kind, (self._folder / name).read_bytes())
+            blob = (self._folder / kept).read_bytes() if isinstance(kept, str) else kept.tobytes()
+            return unpack(kind, blob)
         except (FileNotFoundError, ValueError, KeyError, SafetensorError):
             raise InputError(
                 f"The checkpoint in {self._folder} is damaged, or is from a newer fedretina. To "
                 "start again, give --overwrite without --resume."
             ) from None
+
+
+def _files(states: dict[str, str | Array]) -> set[str]:
+    return {kept for kept in states.values() if isinstance(kept, str)}

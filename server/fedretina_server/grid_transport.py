@@ -136,7 +136,7 @@ def _restarted(before: Mapping[str, NodeInfo], now: Mapping[str, NodeInfo]) -> s
 def _pause(started: float, timeout: float) -> bool:
     """Sleeps, longer as the wait grows; False once the time is up."""
     waited = time.monotonic() - started
-    time.sleep(min(0.005 + waited / 20, _LONGEST_PAUSE))
+    time.sleep(min(0.003 + waited / 100, _LONGEST_PAUSE))
     return waited < timeout
 
 

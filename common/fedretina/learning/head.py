@@ -1,5 +1,6 @@
 """The linear classifier on top of a backbone's features."""
 
+import functools
 from typing import Self
 
 import numpy as np
@@ -32,11 +33,16 @@ class Head(Record):
 
 def cross_entropy(logits: Array, labels: Array, weights: Array) -> tuple[Array, Array]:
     """The weighted sum of losses and its gradient, for logits of shape (…, images, classes)."""
-    # Written out, because SciPy's checks cost more than a minibatch's arithmetic.
-    lowered = logits - logits.max(axis=-1, keepdims=True)
+    # Written out, and in place: on a minibatch each call costs more than its arithmetic.
+    lowered = logits - np.maximum.reduce(logits, axis=-1, keepdims=True)
     errors = np.exp(lowered)
-    totals = errors.sum(axis=-1)
+    totals = np.add.reduce(errors, axis=-1)
+    truth = _identity(logits.shape[-1]).take(labels, axis=1).T
     errors /= totals[..., None]
-    images = np.arange(len(labels))
-    errors[..., images, labels] -= 1
-    return (np.log(totals) - lowered[..., images, labels]) @ weights, errors * weights[:, None]
+    errors -= truth
+    errors *= weights[:, None]
+    lowered *= truth
+    return (np.log(totals) - np.add.reduce(lowered, axis=-1)) @ weights, errors
+
+
+_identity = functools.cache(np.eye)

@@ -124,7 +124,8 @@ def train_locally(
                 slope += correction[name]
             if means:
                 slope = _adam_direction(slope, means[name], squares[name], steps)
-            values -= rate * slope
+            slope *= rate
+            values -= slope
 
     end = learner.tensors()
     change = {n: (start[n] - end[n]) / total_rate - c for n, c in (plan.control or {}).items()}
