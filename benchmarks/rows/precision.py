@@ -1,4 +1,4 @@
-"""How often the default precision and `--precision float32` predict the same."""
+"""How often `--precision bfloat16` and `--precision float32` predict the same."""
 
 from benchmarks.bench import Bench
 from benchmarks.commands import FEDRETINA, run
@@ -10,8 +10,7 @@ _SMALLEST_SHARE = 0.99
 
 
 def measure(bench: Bench) -> Result:
-    if fastest_precision("cpu") == "float32":
-        return Result(method="This CPU has no bfloat16, so float32 is the default already.")
+    emulated = fastest_precision("cpu") == "float32"
     kermany = bench.data / "kermany"
     images, tables = (bench.data / "idrid" / n for n in ("1. Original Images", "2. Groundtruths"))
     runs: dict[str, list[object]] = {
@@ -25,13 +24,14 @@ def measure(bench: Bench) -> Result:
     }
     return Result(
         method="`fedretina train` runs once in each precision, so that features, head and any "
-        "threshold all come from it; the two predictions.csv files are compared.",
+        "threshold all come from it; the two predictions.csv files are compared."
+        + " This CPU has no bfloat16, so torch emulates it." * emulated,
         figures=[_agreement(bench, name, arguments) for name, arguments in runs.items()],
     )
 
 
 def _agreement(bench: Bench, name: str, arguments: list[object]) -> Figure:
-    fast = _predictions(bench, arguments)
+    fast = _predictions(bench, [*arguments, "--precision", "bfloat16"])
     exact = _predictions(bench, [*arguments, "--precision", "float32"])
     same = sum(fast[path] == prediction for path, prediction in exact.items())
     return Figure(
