@@ -10,7 +10,8 @@ _SMALLEST_SHARE = 0.99
 
 
 def measure(bench: Bench) -> Result:
-    emulated = fastest_precision("cpu") == "float32"
+    native = fastest_precision("cpu") == "bfloat16"
+    remark = "" if native else " This CPU has no bfloat16, so torch emulates it."
     kermany = bench.data / "kermany"
     images, tables = (bench.data / "idrid" / n for n in ("1. Original Images", "2. Groundtruths"))
     runs: dict[str, list[object]] = {
@@ -24,8 +25,7 @@ def measure(bench: Bench) -> Result:
     }
     return Result(
         method="`fedretina train` runs once in each precision, so that features, head and any "
-        "threshold all come from it; the two predictions.csv files are compared."
-        + " This CPU has no bfloat16, so torch emulates it." * emulated,
+        f"threshold all come from it; the two predictions.csv files are compared.{remark}",
         figures=[_agreement(bench, name, arguments) for name, arguments in runs.items()],
     )
 
