@@ -28,6 +28,8 @@ QUICK = {"features": "final", "alone": False}
 SOLVERS = {
     "oneshot": {"strategy": "oneshot"},
     "exact": {"strategy": "exact"},
+    # With fewer images than features, a small penalty leaves most directions almost flat.
+    "barely penalised": {"strategy": "exact", "l2": "0.0001", "standardize": False},
     "unwhitened": {"strategy": "exact", "second_moments": False, "l2": "0.03,0.3"},
 }
 

@@ -66,10 +66,13 @@ def _newton_step(
     for moved, turned in reversed(pairs):
         amounts.append(np.vdot(moved, step) / np.vdot(moved, turned))
         step -= amounts[-1] * turned
-    step = whiten(step)
     if pairs:
         moved, turned = pairs[-1]
-        step = step * np.vdot(moved, turned) / np.vdot(turned, whiten(turned))
+        # Whitening costs one pass over a large matrix, however many rows it is given.
+        step, whitened = np.split(whiten(np.concatenate([step, turned])), 2)
+        step = step * np.vdot(moved, turned) / np.vdot(turned, whitened)
+    else:
+        step = whiten(step)
     for (moved, turned), amount in zip(pairs, reversed(amounts), strict=True):
         step = step + moved * (amount - np.vdot(turned, step) / np.vdot(moved, turned))
     return step

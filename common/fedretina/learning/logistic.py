@@ -4,22 +4,20 @@ Each candidate minimises  mean weighted cross-entropy + (λ/2)·‖weight‖²  
 A point of the search is a head's weight matrix with the bias as its last column.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
 from fedretina.learning.head import Head
 from fedretina.learning.lbfgs import Evaluated, Search
 from fedretina.learning.moments import Moments
 from fedretina.learning.probing import Probed
 from fedretina.learning.temperature import LossGrid, best_candidate
+from fedretina.learning.whitening import Whiten, whiteners
 from fedretina.records import Array, Record
 
 WHITENED_ROUNDS = 14
 UNWHITENED_ROUNDS = 60
-# A typical p·(1 − p) near the optimum, which turns second moments into a Hessian.
-_CURVATURE = 0.1
 
 
 class Candidates(Record):
@@ -47,12 +45,10 @@ class Regression:
         self.scaling = moments.scaling(standardize=standardize)
         self._shape = (len(class_weights), len(self.scaling.mean) + 1)
         self._ridges = [np.append(np.full(self._shape[1] - 1, l2), 0.0) for l2 in penalties]
-        self._whiteners: list[Callable[[Array], Array]] = [np.copy] * len(penalties)
+        self._whiteners: list[Whiten] = [np.copy] * len(penalties)
         if moments.scatter:
             shares, means, second = moments.scatter.scaled(self.scaling, class_weights)
-            mean = (shares @ means)[None]
-            hessian = _CURVATURE * np.block([[second, mean.T], [mean, np.ones((1, 1))]])
-            self._whiteners = [_solver(hessian + np.diag(ridge)) for ridge in self._ridges]
+            self._whiteners = whiteners(second, shares @ means, penalties)
 
     def start(self) -> Candidates:
         return Candidates(searches=(Search(trial=np.zeros(self._shape)),) * len(self._ridges))
@@ -77,8 +73,3 @@ class Regression:
 
 def head_at(point: Array) -> Head:
     return Head(weight=point[:, :-1], bias=point[:, -1].copy())
-
-
-def _solver(matrix: Array) -> Callable[[Array], Array]:
-    factor = cho_factor(matrix, overwrite_a=True, check_finite=False)
-    return lambda rows: np.asarray(cho_solve(factor, rows.T, check_finite=False)).T

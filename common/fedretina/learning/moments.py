@@ -33,9 +33,9 @@ class Scatter(Sums):
         width = len(scaling.mean)
         second = np.zeros((width, width))
         second[_upper(width)] = self.products / masses.sum()
-        second += np.triu(second, 1).T
-        cross = np.outer(class_weights @ self.class_totals / masses.sum(), scaling.mean)
-        second += np.outer(scaling.mean, scaling.mean) - cross - cross.T
+        second.T[_upper(width)] = self.products / masses.sum()
+        centre = class_weights @ self.class_totals / masses.sum()
+        second -= np.stack([centre - scaling.mean, scaling.mean], 1) @ [scaling.mean, centre]
         means = self.class_totals / np.maximum(self.class_counts, 1)[:, None]
         second /= np.outer(scaling.scale, scaling.scale)
         return masses / masses.sum(), scaling.apply(means), second

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 
+from fedretina.learning.alone import fit_alone
 from fedretina.learning.discriminant import discriminants
 from fedretina.learning.examples import class_weights
 from fedretina.learning.head import Head
@@ -16,6 +17,7 @@ from fedretina.learning.logistic import Regression, head_at
 from fedretina.learning.moments import moments_of
 from fedretina.learning.probing import probe
 from fedretina.learning.temperature import LossGrid, calibrated
+from fedretina.settings.recipe import Recipe
 from made_up import examples_of, random_examples
 
 
@@ -23,9 +25,10 @@ def standardized(data):
     return StandardScaler().fit_transform(data.rows.values.astype(np.float64))
 
 
+@pytest.mark.parametrize("width", [7, 100])
 @given(st.integers(0, 10**6), st.booleans(), st.booleans(), st.sampled_from([0.003, 0.1]))
-def test_exact_converges_to_scikit_learns_logistic_regression(seed, balance, whitened, l2):
-    data = random_examples(seed, size=80)
+def test_exact_converges_to_scikit_learns_logistic_regression(width, seed, balance, whitened, l2):
+    data = random_examples(seed, size=80, width=width)
     weights = class_weights(np.bincount(data.labels), balance=balance)
     regression = Regression(moments_of(data, weights if whitened else None), weights, [l2], True)
     candidates = regression.start()
@@ -40,6 +43,21 @@ def test_exact_converges_to_scikit_learns_logistic_regression(seed, balance, whi
     ).fit(standardized(data), data.labels)
     expected = reference.predict_proba(standardized(data))
     np.testing.assert_allclose(softmax(head.logits(data.rows), axis=1), expected, atol=1e-4)
+
+
+@given(st.integers(0, 10**6), st.integers(4, 60), st.sampled_from(Recipe().l2), st.booleans())
+def test_rounding_does_not_grow_whatever_the_penalty(seed, size, l2, standardize):
+    data, unseen = random_examples(seed, size, width=30), random_examples(seed + 1, width=30)
+    recipe = Recipe(l2=[l2], standardize=standardize)
+    orders = np.arange(size), np.random.default_rng(seed).permutation(size)
+    heads = [fit_alone(data.select(order), data.select([]), recipe)[0] for order in orders]
+    np.testing.assert_allclose(*(softmax(h.logits(unseen.rows), axis=1) for h in heads), atol=1e-6)
+
+
+def test_features_that_never_vary_give_the_classes_shares():
+    data = examples_of(np.ones((4, 3)), np.array([0, 0, 0, 1]))
+    head, _ = fit_alone(data, data.select([]), Recipe(task="dr", balance=False))
+    np.testing.assert_allclose(softmax(head.logits(data.rows), axis=1), [[0.75, 0.25]] * 4, 1e-4)
 
 
 @pytest.mark.parametrize("balance", [False, True])
