@@ -8,8 +8,9 @@ from PIL import Image
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
 
+from fedretina.data.contents import survey
 from fedretina.data.dataset import read_manifest
-from fedretina.data.files import identify
+from fedretina.data.screening import refuse_oversized
 from fedretina.imaging.decode import read_pixels
 from fedretina.seeding import generator
 from fedretina.settings.reading import Reading
@@ -89,3 +90,10 @@ def manifest_of(root, task="oct", **reading):
 
 def by_name(manifest, field="label"):
     return {Path(entry.picture.path).name: getattr(entry, field) for entry in manifest.entries}
+
+
+def identify(paths):
+    """Every picture in the files. A damaged file counts as one, which `read_pixels` refuses."""
+    files = survey(paths)
+    refuse_oversized(files)
+    return [picture for file in files for picture in file.pictures]

@@ -9,20 +9,21 @@ import numpy as np
 from benchmarks.bench import Bench
 from benchmarks.peers.full_decode import network_input
 from benchmarks.results import Comparison, Figure, Result
-from fedretina.data.files import identify, image_files
 from fedretina.data.manifest import Picture
+from fedretina.data.unlabelled import read_unlabelled
 from fedretina.imaging.pipeline import CLEAN, View
 from fedretina.imaging.preprocess import network_inputs
 from fedretina.imaging.shifts.registry import DEFAULT_SEVERITY
 from fedretina.records import Array
 from fedretina.settings.layers import compose
+from fedretina.settings.reading import Decoding
 
 _VIEWS = [CLEAN, *(View(shift, DEFAULT_SEVERITY) for shift in ("light", "blur", "artifact"))]
 _BASELINE = "Full decode once per variant"
 
 
 def measure(bench: Bench) -> Result:
-    pictures = identify(image_files(bench.data / "idrid-full-size"))
+    pictures = read_unlabelled([bench.data / "idrid-full-size"], Decoding()).pictures
     pipeline = compose({"task": "dr", "preprocess": "graham"}).pipeline(fixed_size=False)
 
     def timed(inputs_of: Callable[[Picture], list[Array]]) -> tuple[float, Array]:

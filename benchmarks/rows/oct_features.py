@@ -15,10 +15,11 @@ from benchmarks.bench import Bench
 from benchmarks.library import feature_cache, paper_settings
 from benchmarks.results import Comparison, Figure, Result
 from benchmarks.table import number, spread
-from fedretina.data.files import identify, image_files
+from fedretina.data.unlabelled import read_unlabelled
 from fedretina.features.cache import samples_of
 from fedretina.machine import fastest_precision
 from fedretina.records import Array
+from fedretina.settings.reading import Decoding
 
 _BASELINE = "timm in float32, with a DataLoader"
 _SMALLEST_COSINE = 0.99999
@@ -26,7 +27,7 @@ _SMALLEST_COSINE = 0.99999
 
 def measure(bench: Bench) -> Result:
     # Files with the same content would be one image to fedretina and two to the loop.
-    found = identify(image_files(bench.data / "kermany" / "train"))
+    found = read_unlabelled([bench.data / "kermany" / "train"], Decoding()).pictures
     pictures = list({picture.digest: picture for picture in found}.values())
     default = fastest_precision("cpu")
     precisions: list[str] = list(dict.fromkeys([default, "float32"]))

@@ -9,8 +9,7 @@ import typer
 
 from fedretina.service_log import note
 from fedretina.settings.fields import validated
-from fedretina.settings.reading import Reading
-from fedretina.settings.run import Settings
+from fedretina.settings.run import LOCAL_ONLY, Settings
 from fedretina.settings.scoring import Auditing
 from fedretina_cli.options import (
     Config,
@@ -38,17 +37,8 @@ Sites = Annotated[
     str | None,
     typer.Option(help="The sites to ask, separated by commas. Default: all that have the role."),
 ]
-# Each site decides these for itself, and the sites are counted rather than dealt.
-_NOT_ASKED = {
-    *Reading.model_fields,
-    "data",
-    "partition",
-    "epochs",
-    "workers",
-    "ray_address",
-    "device",
-    "clients",
-}
+# The sites are counted, not dealt.
+_NOT_ASKED = {*LOCAL_ONLY, "clients"}
 
 
 @commands.command()

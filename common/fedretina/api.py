@@ -11,7 +11,7 @@ from typing import get_args
 import pandas as pd
 
 from fedretina import prediction
-from fedretina.data.files import unreadable
+from fedretina.data.screening import unreadable
 from fedretina.data.tasks import TASKS
 from fedretina.data.unlabelled import read_unlabelled
 from fedretina.errors import InputError, RunError

@@ -6,8 +6,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from fedretina.data.files import unreadable
 from fedretina.data.manifest import Picture
+from fedretina.data.screening import unreadable
 from fedretina.errors import InputError
 from fedretina.features.scoring import probabilities_of
 from fedretina.imaging.decode import UnreadableImageError

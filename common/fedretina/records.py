@@ -17,6 +17,10 @@ _FIELDS = "fields"
 _ARRAY = "$array"
 
 
+def shapes_of(tensors: Tensors | None) -> dict[str, tuple[int, ...]]:
+    return {name: values.shape for name, values in (tensors or {}).items()}
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -11,21 +11,9 @@ import tomli_w
 from fedretina.errors import InputError
 from fedretina.settings.files import by_field, read_toml
 from fedretina.settings.layers import compose
-from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import STRATEGIES
-from fedretina.settings.run import Settings
+from fedretina.settings.run import LOCAL_ONLY, Settings
 from fedretina.storage import write_atomically
-
-# Each site names its own data, so these mean nothing to a deployed coordinator.
-_LOCAL_ONLY = {
-    *Reading.model_fields,
-    "data",
-    "partition",
-    "epochs",
-    "workers",
-    "ray_address",
-    "device",
-}
 
 
 @dataclass(frozen=True)
@@ -38,7 +26,7 @@ class Order:
 
 def flower_app_table() -> dict[str, Any]:
     """`[tool.flwr.app]`. Flower takes only declared keys; an empty value leaves one unset."""
-    fields = [field for field in Settings.model_fields if field not in _LOCAL_ONLY]
+    fields = [field for field in Settings.model_fields if field not in LOCAL_ONLY]
     keys = ["out", "overwrite", "resume", "preset", "config", *fields]
     return {
         "publisher": "fedretina",

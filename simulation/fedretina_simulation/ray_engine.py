@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from fedretina import plugins
 from fedretina.errors import RunError
 from fedretina.offline import FLOWER_ENVIRONMENT
-from fedretina.processes import end_session
+from fedretina.processes import end_session, module_command
 from fedretina.progress import Progress
 from fedretina.storage import CACHE_VARIABLE, cache_root
 from fedretina_simulation.events import EngineOrder, Event
@@ -26,10 +26,9 @@ def ray_engine(order: EngineOrder) -> Iterator[Callable[[Job, Progress], None]]:
     """Starts Ray in the background, and gives a function that runs one job on it."""
     reading_end, writing_end = os.pipe()
     log = order.scratch / "engine.log"
-    arguments = [order.model_dump_json(), writing_end]
     with log.open("wb") as output:
         engine = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fedretina_simulation.engine", *map(str, arguments)],
+            module_command(f"{__package__}.engine", order.model_dump_json(), writing_end),
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,

@@ -3,8 +3,8 @@ import pytest
 import torch
 from PIL import Image
 
+from clinic_files import identify
 from fedretina import explanation
-from fedretina.data.files import identify
 from fedretina.errors import DataError, InputError
 from fedretina.explanation import write_explanations
 from fedretina.features.scoring import logits_of

@@ -1,7 +1,6 @@
 """The one way into a deployed site: record the request, apply the policy, record the reply."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from fedretina.protocol import messages
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.failures import Failure, RefusedError
+from fedretina.service_log import Tell
 from fedretina_client.config import NodeSettings, SiteConfig, from_node_config
 from fedretina_client.deployment.audit_log import record
 from fedretina_client.deployment.folder import SiteFolder
@@ -32,8 +32,7 @@ def site_config(folder: SiteFolder, policy: Policy, model: str) -> SiteConfig:
 @dataclass(frozen=True)
 class Gate:
     folder: SiteFolder
-    # Gets a line for whoever watches the site.
-    tell: Callable[[str], None]
+    tell: Tell
 
     def reply(self, envelope: Envelope) -> Envelope:
         run = envelope.run_id

@@ -43,7 +43,7 @@ class Policy(Reading):
     weights: LocalPath | None = Field(
         None, description="The model's weights file, or a folder of MODEL.safetensors files."
     )
-    device: Device = Field("auto", description="Where the backbone runs: auto, cpu or cuda.")
+    device: Device = "auto"
     proxy: Annotated[str, AfterValidator(_proxy)] | None = Field(
         None, description="An HTTP CONNECT proxy, as http://HOST:PORT."
     )

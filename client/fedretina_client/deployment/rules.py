@@ -23,7 +23,7 @@ from fedretina.protocol.messages import (
     Step,
     Validate,
 )
-from fedretina.records import Tensors
+from fedretina.records import shapes_of
 from fedretina.settings.recipe import SOLVERS, Recipe
 from fedretina_client.deployment.policy import Policy
 from fedretina_client.prepared import FILE_NAME, Prepared, open_prepared, read_frozen
@@ -102,8 +102,8 @@ def _belongs(request: Request[Any], run: Prepared) -> bool:
     recipe = run.recipe
     stepping = recipe.strategy not in SOLVERS
     solver = recipe.start if stepping else recipe.strategy
-    head = _layout(Head.zeros(len(recipe.classes), run.train.rows.width).tensors())
-    model = head | _tuned_layout(run.cache.backbone.path, recipe)
+    head = shapes_of(Head.zeros(len(recipe.classes), run.train.rows.width).tensors())
+    model = head | _tuned_shapes(run.cache.backbone.path, recipe)
     match request:
         case Describe(class_weights=weights):
             return weights is None or solver in SOLVERS
@@ -111,17 +111,17 @@ def _belongs(request: Request[Any], run: Prepared) -> bool:
             return (
                 (solver == "exact" or (solver == "oneshot" and not slopes))
                 and len(heads) <= len(recipe.l2 if solver == "exact" else recipe.shrinkage)
-                and all(_layout(each.tensors()) == head for each in heads)
+                and all(shapes_of(each.tensors()) == head for each in heads)
             )
         case Step(parameters=parameters, plan=plan):
-            return stepping and _layout(parameters) == model and (not plan or _fits(plan, recipe))
+            return stepping and shapes_of(parameters) == model and (not plan or _fits(plan, recipe))
         case Validate(parameters=parameters):
-            return _layout(parameters) == model
+            return shapes_of(parameters) == model
         case Finish(card=card, parameters=parameters):
             approved = run.cache.backbone.spec.architecture
             tensors = run.cache.backbone.tensors() | backbone_part(parameters)
             return (
-                _layout(parameters) == model
+                shapes_of(parameters) == model
                 and (card.task, card.classes) == (recipe.task, recipe.classes)
                 and (card.pipeline, card.features) == (run.cache.pipeline, recipe.features)
                 and card.backbone == describe(approved, tensors)
@@ -137,13 +137,9 @@ def _fits(plan: LocalPlan, recipe: Recipe) -> bool:
     )
 
 
-def _layout(tensors: Tensors) -> dict[str, tuple[int, ...]]:
-    return {name: values.shape for name, values in tensors.items()}
-
-
 @lru_cache(maxsize=4)
-def _tuned_layout(backbone: Path, recipe: Recipe) -> dict[str, tuple[int, ...]]:
-    return _layout(tuned_tensors(open_backbone(backbone), recipe))
+def _tuned_shapes(backbone: Path, recipe: Recipe) -> dict[str, tuple[int, ...]]:
+    return shapes_of(tuned_tensors(open_backbone(backbone), recipe))
 
 
 def _among(rule: Rule, asked: str, allowed: Collection[str]) -> None:

@@ -7,13 +7,14 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from fedretina.offline import FLOWER_ENVIRONMENT, routing_environment
 from fedretina.processes import LOOPBACK, free_port, module_command, tethered
+from fedretina.service_log import Tell
 from fedretina_client.deployment.contact import Contact, UnknownKeyError, UnreachableError
 from fedretina_client.deployment.folder import SiteFolder
 
@@ -24,7 +25,6 @@ _PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE = 10.0
 # A SuperLink that has just started refuses every key for a moment.
 _REFUSALS_BELIEVED = 4
-Tell = Callable[[str], None]
 
 
 def serve(folder: SiteFolder, tell: Tell) -> None:

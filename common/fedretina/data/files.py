@@ -1,4 +1,4 @@
-"""Finds the image files below a folder, and identifies each by its content."""
+"""Finds the image files below a folder."""
 
 import os
 from collections import Counter
@@ -6,22 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fedretina.data.contents import survey
-from fedretina.data.manifest import Picture
-from fedretina.data.screening import refuse_oversized, unreadable
 from fedretina.data.sheets import TABLE_SUFFIXES
 from fedretina.errors import DataError, examples
 from fedretina.imaging.decode import DICOM_START_BYTES, is_dicom
-
-__all__ = [
-    "IMAGE_SUFFIXES",
-    "Listing",
-    "identify",
-    "image_files",
-    "list_folder",
-    "list_path",
-    "unreadable",
-]
 
 IMAGE_SUFFIXES = frozenset(
     {".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"}
@@ -47,11 +34,6 @@ class Listing:
     def refused(self) -> dict[str, str]:
         reason = f"it is in a vendor's own format; export it as {_EXPORT}"
         return {str(path): reason for path in self.vendor_files}
-
-
-def image_files(root: Path) -> list[Path]:
-    listing = list_folder(root)
-    return listing.images or listing.archives
 
 
 def list_folder(root: Path, *, skip_unreadable: bool = False) -> Listing:
@@ -136,10 +118,3 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
             yield from _walk(path, ancestors | {real})
         elif child.is_file():
             yield path
-
-
-def identify(paths: Sequence[Path]) -> list[Picture]:
-    """Every picture in the files. A damaged file counts as one, which `read_pixels` refuses."""
-    files = survey(paths)
-    refuse_oversized(files)
-    return [picture for file in files for picture in file.pictures]

@@ -9,8 +9,8 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from fedretina.data.files import unreadable
 from fedretina.data.manifest import Picture
+from fedretina.data.screening import unreadable
 from fedretina.features.cache import Layer, Sample
 from fedretina.imaging.decode import UnreadableImageError
 from fedretina.imaging.pipeline import Pipeline, View

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fedretina.data.dataset import read_test_images
-from fedretina.data.files import unreadable
 from fedretina.data.manifest import Entry, Picture, column_key
+from fedretina.data.screening import unreadable
 from fedretina.data.tasks import TASKS
 from fedretina.errors import InputError
 from fedretina.imaging.decode import UnreadableImageError

@@ -11,7 +11,7 @@ from fedretina.learning.probing import Probed
 from fedretina.learning.temperature import TEMPERATURES, LossGrid
 from fedretina.metrics.summary import REPLICATES, Summary, Tally
 from fedretina.protocol import messages
-from fedretina.records import Array, Record, Tensors
+from fedretina.records import Array, Record, shapes_of
 
 # What a reply has, beside what it should have.
 Pairs = Iterator[tuple[object, object]]
@@ -54,8 +54,8 @@ def _shapes(request: messages.Request[Any], reply: Record, size: Dimensions) -> 
             yield from _tally(stepped.validation, 1, size)
             yield stepped.trained is None, step.plan is None
             if stepped.trained and step.plan:
-                yield _layout(stepped.trained.parameters), _layout(step.parameters)
-                yield _layout(stepped.trained.control_change), _layout(step.plan.control)
+                yield shapes_of(stepped.trained.parameters), shapes_of(step.parameters)
+                yield shapes_of(stepped.trained.control_change), shapes_of(step.plan.control)
         case _, messages.Validated(tally=tally, grid=grid):
             yield from _tally(tally, 1, size)
             yield from _grid(grid)
@@ -67,10 +67,6 @@ def _shapes(request: messages.Request[Any], reply: Record, size: Dimensions) -> 
             for group in audited.groups.values():
                 yield len(group), len(audit.group_views)
                 yield from _summaries(group, size)
-
-
-def _layout(tensors: Tensors | None) -> dict[str, tuple[int, ...]]:
-    return {name: values.shape for name, values in (tensors or {}).items()}
 
 
 def _all_of(shape: tuple[int, ...], *arrays: Array) -> Pairs:

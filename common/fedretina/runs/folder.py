@@ -10,9 +10,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fedretina.errors import InputError
+from fedretina.runs.documents import METRICS
 from fedretina.storage import write_atomically
 
-_RESULT_FILES = ("metrics.json",)
 # A run can be resumed once its checkpoint folder holds this file.
 LEDGER = "ledger.safetensors"
 
@@ -60,7 +60,7 @@ def check_file_free(out: Path, *, overwrite: bool) -> None:
 def check_free(out: Path, *, overwrite: bool) -> None:
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return
-    if not any((out / name).is_file() for name in _RESULT_FILES):
+    if not (out / METRICS).is_file():
         raise InputError(f"{out} exists and is not a fedretina result. Choose another --out.")
     if not overwrite:
         raise InputError(f"{out} already holds a result. Choose another --out, or add --overwrite.")

@@ -55,7 +55,19 @@ Amount = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
 # Path.expanduser would fail on a name such as `~scans`, which is no user's home.
 LocalPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)).absolute())]  # noqa: PTH111
-Device = Annotated[str, matching(r"auto|cpu|cuda(:\d+)?", "choose auto, cpu, cuda or cuda:N")]
+Device = Annotated[
+    str,
+    matching(r"auto|cpu|cuda(:\d+)?", "choose auto, cpu, cuda or cuda:N"),
+    Field(description="Where the backbone runs: auto, cpu or cuda."),
+]
+Severities = Annotated[
+    tuple[Annotated[Count, Field(le=5)], ...],
+    CommaSeparated,
+    Field(
+        min_length=1,
+        description="From 1 to 5, or several. Default: 3, the fundus paper's strength.",
+    ),
+]
 
 O = TypeVar("O", bound=Options)  # noqa: E741
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fedretina.data.tasks import TASKS
-from fedretina.settings.fields import CommaSeparated, Count, Positive
+from fedretina.settings.fields import CommaSeparated, Count, Positive, Severities
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Labelling, ModelName
 
@@ -67,9 +67,7 @@ class Shifting(Reading, Labelling):
     shifts: Annotated[tuple[str, ...], CommaSeparated] = Field(
         (), description="The shifts to write, separated by commas. Default: all three of the task."
     )
-    severity: Annotated[
-        tuple[Annotated[Count, Field(le=5)], ...], CommaSeparated, Field(min_length=1)
-    ] = Field((3,), description="From 1 to 5, or several. Default: 3, the fundus paper's strength.")
+    severity: Severities = (3,)
     size: Side | None = Field(None, description="The side of each photograph. Default: 224.")
 
     @model_validator(mode="after")

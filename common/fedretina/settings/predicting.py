@@ -8,7 +8,7 @@ from fedretina.settings.reading import Decoding
 
 
 class Predicting(Decoding):
-    device: Device = Field("auto", description="Where the backbone runs: auto, cpu or cuda.")
+    device: Device = "auto"
     precision: Precision | None = Field(
         None, description="The backbone's arithmetic. Default: the model's own."
     )

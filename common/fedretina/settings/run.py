@@ -17,6 +17,17 @@ Partition = Annotated[
         "choose iid, site, shards:K or dirichlet:ALPHA, with K and ALPHA above 0",
     ),
 ]
+# Each site names its own data, so these mean nothing to a deployed coordinator.
+LOCAL_ONLY = {
+    *Reading.model_fields,
+    "data",
+    "partition",
+    "epochs",
+    "workers",
+    "ray_address",
+    "device",
+}
+
 # These may change on resuming. The data and the weights are compared by their hashes.
 FREE_ON_RESUMING = {
     *Attendance.model_fields,
@@ -34,7 +45,7 @@ class Settings(Attendance, Reading, Recipe):
     weights: LocalPath | None = Field(
         None, description="A local weights file or folder, in place of the download."
     )
-    device: Device = Field("auto", description="Where the backbone runs: auto, cpu or cuda.")
+    device: Device = "auto"
     partition: Partition = Field(
         "iid",
         description="How one folder is dealt to sites: iid, shards:K, dirichlet:ALPHA, or site "

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from fedretina.settings.attendance import Attendance
-from fedretina.settings.fields import CommaSeparated, Count, Device, Whole, one_of
+from fedretina.settings.fields import CommaSeparated, Count, Device, Severities, Whole, one_of
 from fedretina.settings.reading import Reading
 
 
@@ -18,7 +18,7 @@ def _shift_names() -> Collection[str]:
 
 
 class Scoring(Reading):
-    device: Device = Field("auto", description="Where the backbone runs: auto, cpu or cuda.")
+    device: Device = "auto"
     seed: Whole = Field(1, description="Decides the bootstrap.")
 
 
@@ -26,9 +26,7 @@ class Auditing(Attendance, Scoring):
     shifts: Annotated[tuple[Annotated[str, one_of(_shift_names)], ...], CommaSeparated] = Field(
         (), description="The shifts to test, separated by commas. Default: all three of the task."
     )
-    severity: Annotated[
-        tuple[Annotated[Count, Field(le=5)], ...], CommaSeparated, Field(min_length=1)
-    ] = Field((3,), description="From 1 to 5, or several. Default: 3, the fundus paper's strength.")
+    severity: Severities = (3,)
     group_by: str | None = Field(
         None, description="Also report by this column of the labels, such as camera, age or sex."
     )

@@ -2,7 +2,6 @@
 
 import socket
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from subprocess import Popen
@@ -14,6 +13,7 @@ from fedretina.enrolment.fields import address
 from fedretina.errors import InputError, RunError
 from fedretina.offline import FLOWER_ENVIRONMENT
 from fedretina.processes import LOOPBACK, free_port, only_one, program, tethered
+from fedretina.service_log import Tell
 from fedretina_server.deployment.control import RUNNING, DownError, Running, state_of, synchronize
 from fedretina_server.deployment.endpoint import OwnCertificate
 from fedretina_server.deployment.folder import FederationFolder
@@ -21,7 +21,6 @@ from fedretina_server.deployment.folder import FederationFolder
 RUN_LOCK = "run.lock"
 _LOG = "superlink.log"
 _LOOK_SECONDS = 2.0
-Tell = Callable[[str], None]
 
 
 def serve(folder: FederationFolder, tell: Tell) -> None:

@@ -7,7 +7,8 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
-from fedretina.data.files import identify, image_files
+from clinic_files import identify
+from fedretina.data.files import list_folder
 from fedretina.errors import DataError
 from fedretina.features import extraction
 from fedretina.features.cache import FeatureCache, samples_of
@@ -18,7 +19,9 @@ from fedretina.models.hub import hub_file
 
 @pytest.fixture
 def files(oct_sites, tmp_path):
-    return [tmp_path / shutil.copy(file, tmp_path) for file in image_files(oct_sites[0])[::7]]
+    return [
+        tmp_path / shutil.copy(file, tmp_path) for file in list_folder(oct_sites[0]).images[::7]
+    ]
 
 
 @pytest.fixture

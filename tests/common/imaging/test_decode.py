@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, TiffImagePlugin
 
-from clinic_files import encoded, picture, pixels_of, write, write_dicom
-from fedretina.data.files import identify
+from clinic_files import encoded, identify, picture, pixels_of, write, write_dicom
 from fedretina.errors import DataError
 from fedretina.imaging.decode import UnreadableImageError, read_pixels
 from fedretina.imaging.pipeline import CLEAN, Pipeline

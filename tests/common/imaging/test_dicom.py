@@ -6,8 +6,7 @@ import pytest
 from PIL import Image
 from pydicom import uid
 
-from clinic_files import encoded, picture, pixels_of, write, write_dicom
-from fedretina.data.files import identify
+from clinic_files import encoded, identify, picture, pixels_of, write, write_dicom
 from fedretina.errors import DataError
 from fedretina.imaging.decode import UnreadableImageError, read_pixels
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import timm
 
-from fedretina.data.files import identify
+from clinic_files import identify
 from fedretina.imaging.pipeline import CLEAN
 from fedretina.imaging.preprocess import network_inputs
 from fedretina.models.stored import open_model

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from fedretina.data.files import identify
+from clinic_files import identify
 from fedretina.features.scoring import logits_by_view, logits_of
 from fedretina.imaging.graham import graham
 from fedretina.imaging.pipeline import CLEAN, Pipeline, View

@@ -81,9 +81,8 @@ def _draw_by_severity(ladders: Ladders, changes: Sequence[str], figure: "Figure"
     for axes, key in zip(figure.subplots(2, 2, sharex=True).flat, changes, strict=True):
         axes.axhline(0, color=charts.GREY, linewidth=0.8)
         handles = []
-        for number, ladder in enumerate(
-            ladders.values(), start=1
-        ):  # 0 is the clean images' colour.
+        # Colour 0 is the clean images'.
+        for number, ladder in enumerate(ladders.values(), start=1):
             aside = (number - (len(ladders) + 1) / 2) * 0.2
             places = [step["severity"] + aside for step in ladder]
             values, low, high = charts.columns_of([estimate(step, key) for step in ladder])
