@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,11 @@ from fedretina.offline import FLOWER_ENVIRONMENT
 os.environ.update(FLOWER_ENVIRONMENT)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    """The long tests go first, so that two test processes end together."""
+    items.sort(key=lambda item: item.path.parent.name not in ("system", "simulation", "docs"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -24,6 +30,15 @@ def shared_cache(tmp_path_factory):
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FEDRETINA_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def checkout(tmp_path_factory):
+    """This checkout without its environments, whose every file Flower would look at."""
+    hidden = shutil.ignore_patterns(".venv", ".git", ".*_cache", "__pycache__")
+    return shutil.copytree(
+        Path(__file__).parents[1], tmp_path_factory.mktemp("app") / "checkout", ignore=hidden
+    )
 
 
 @pytest.fixture(scope="session")

@@ -34,7 +34,7 @@ def maps_of(model, picture):
         ("resnet18", "mean", "final"),
         ("test_resnet", "mean", "blocks"),
         ("convnext_atto", "centre", "blocks"),
-        ("swin_tiny_patch4_window7_224", "centre", "blocks"),
+        pytest.param("swin_tiny_patch4_window7_224", "centre", "blocks", marks=pytest.mark.slow),
         ("mixer_s32_224", "mean", "blocks"),
         ("test_efficientnet", "centre", "final"),
     ],

@@ -17,8 +17,8 @@ def test_the_checkout_declares_the_generated_bundle():
     assert declared == {"fab-include": ["/LICENSE"], **flower_app_table()}
 
 
-def test_the_checkouts_bundle_holds_no_code():
-    names = zipfile.ZipFile(io.BytesIO(build_fab_from_disk(ROOT))).namelist()
+def test_the_checkouts_bundle_holds_no_code(checkout):
+    names = zipfile.ZipFile(io.BytesIO(build_fab_from_disk(checkout))).namelist()
     assert sorted(names) == [".info/CONTENT", "LICENSE", "pyproject.toml"]
 
 

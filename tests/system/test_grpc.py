@@ -1,6 +1,7 @@
-from pathlib import Path
+import json
 
 import numpy as np
+import pytest
 
 from fedretina.runs.documents import read_rounds
 from fedretina.settings.layers import compose
@@ -8,18 +9,18 @@ from fedretina_simulation.local_runs import simulate
 from flower import flower_federation
 from local import metrics, weights
 
-ROOT = Path(__file__).parents[2]
 
-
-def test_a_deployment_gives_the_model_of_the_simulation(oct_sites, tmp_path, cli):
+def test_a_deployment_gives_the_model_of_the_simulation(checkout, oct_sites, tmp_path, cli):
     options = {"strategy": "fedprox", "rounds": 2, "fraction": 0.67, "batch_size": 16, "seed": 3}
+    # Stock SuperNodes start a process for each message, so two exchanges are spared.
+    options |= {"standardize": False, "calibrate": False}
     simulated, deployed = tmp_path / "simulated", tmp_path / "deployed"
     simulate(compose({"data": oct_sites, **options}), simulated)
 
     nodes = [f"site='{folder.name}' data='{folder}'" for folder in oct_sites]
-    run_config = " ".join(f"{k.replace('_', '-')}={v!r}" for k, v in options.items())
+    run_config = " ".join(f"{k.replace('_', '-')}={json.dumps(v)}" for k, v in options.items())
     with flower_federation(tmp_path, nodes) as run:
-        log = run(ROOT, f"out='{deployed}' clients=3 {run_config}")
+        log = run(checkout, f"out='{deployed}' clients=3 {run_config}")
     assert deployed.is_dir(), log
 
     expected, got = weights(simulated), weights(deployed)
@@ -42,9 +43,10 @@ def test_a_deployment_gives_the_model_of_the_simulation(oct_sites, tmp_path, cli
     assert metrics(tmp_path / "again")["test"]["confusion"] == result["test"]["confusion"]
 
 
-def test_a_failing_site_is_named_and_its_files_are_not(resnet18, tmp_path, shared_cache):
+@pytest.mark.slow
+def test_a_failing_site_is_named_and_its_files_are_not(checkout, resnet18, tmp_path, shared_cache):
     with flower_federation(tmp_path, [f"site='south' data='{tmp_path}/patient-4021'"]) as run:
-        log = run(ROOT, f"out='{tmp_path}/run' clients=1")
+        log = run(checkout, f"out='{tmp_path}/run' clients=1")
     assert "Site 'south' failed with error bad-data" in log
     assert "patient-4021" not in log + (tmp_path / "superlink.log").read_text()
     assert "patient-4021 does not exist" in (shared_cache / "sites/south/site.log").read_text()

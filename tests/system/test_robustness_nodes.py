@@ -16,6 +16,7 @@ from fedretina_simulation.evaluation import unseen_sites
 from local import metrics
 
 
+@pytest.mark.slow
 def test_three_nodes_give_what_one_site_with_all_the_images_gives(
     cli, fundus_run, fundus_sites, tmp_path
 ):

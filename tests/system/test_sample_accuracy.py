@@ -8,6 +8,7 @@ from local import federate, metrics
 
 
 @pytest.mark.parametrize(("strategy", "partition"), [("fedprox", "shards:2"), ("fedavg", "iid")])
+@pytest.mark.slow
 def test_the_papers_recipe_learns_once_standardised(
     sample_data, tmp_path, cli, strategy, partition
 ):
@@ -32,6 +33,7 @@ def test_the_defaults_lose_nothing_to_label_skew(sample_data, tmp_path):
     assert max(metrics(run)["exchanges"] for run in runs) <= 20
 
 
+@pytest.mark.slow
 def test_the_default_head_finds_referable_retinopathy(sample_data, tmp_path, cli):
     assert cli("train", sample_data / "idrid", "--task", "dr", "--out", tmp_path / "run")[0] == 0
     test = metrics(tmp_path / "run")["test"]

@@ -35,6 +35,7 @@ def installed(tmp_path_factory):
     return programs
 
 
+@pytest.mark.slow
 def test_the_demo_runs(installed, tmp_path):
     output = subprocess.check_output([installed / "fedretina", "demo"], cwd=tmp_path, text=True)
     result = metrics(tmp_path / "fedretina-demo/oct")
@@ -46,6 +47,7 @@ def test_the_demo_runs(installed, tmp_path):
     assert output.count("report.html") == 2
 
 
+@pytest.mark.slow
 def test_the_wheel_serves_a_grpc_run(installed, oct_sites, resnet18, tmp_path):
     bundle = [installed / "fedretina", "federation", "bundle", "--out", tmp_path / "app"]
     subprocess.run(bundle, check=True, cwd=tmp_path)

@@ -61,10 +61,11 @@ def test_a_fully_tuned_fundus_model(cli, tmp_path):
     [
         ("convnext_atto", "final"),
         ("swin_tiny_patch4_window7_224", "blocks"),
-        pytest.param("mixer_s32_224", "blocks", marks=pytest.mark.slow),
-        pytest.param("test_efficientnet", "final", marks=pytest.mark.slow),
+        ("mixer_s32_224", "blocks"),
+        ("test_efficientnet", "final"),
     ],
 )
+@pytest.mark.slow
 def test_other_families_with_random_weights(cli, oct_sites, tmp_path, name, features):
     random_model(tmp_path, name, pooling="centre", features=features)
     exported_like_predict(cli, tmp_path, sorted(oct_sites[0].glob("*/*"))[::25], tmp_path)

@@ -65,7 +65,7 @@ def own_logits(model, images, size, mean, std):
     [
         "resnet18",
         "convnext_atto",
-        "swin_tiny_patch4_window7_224",
+        pytest.param("swin_tiny_patch4_window7_224", marks=pytest.mark.slow),
         "mixer_s32_224",
         "test_efficientnet",
         "mobilenetv3_small_050",

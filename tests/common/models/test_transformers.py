@@ -47,6 +47,7 @@ def test_the_authors_checkpoints_give_transformers_features(name):
     assert_same_features(pretrained(name), original, *IMAGENET)
 
 
+@pytest.mark.slow
 def test_the_published_file_and_a_saved_state_dict_need_no_transformers(tmp_path, monkeypatch):
     folder, spec = downloaded(SWIN), pretrained(SWIN).spec
     torch.save(transformers.SwinModel.from_pretrained(folder).state_dict(), tmp_path / "swin.pt")

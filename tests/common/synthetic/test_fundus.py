@@ -90,6 +90,7 @@ def test_the_field_of_view_is_the_cameras(camera):
     assert find_field_of_view(drawn(Lesions(), camera)).circle == pytest.approx(expected, abs=1.5)
 
 
+@pytest.mark.slow
 def test_a_head_learns_the_grades_but_not_perfectly(tmp_path, resnet18):
     rows = written(tmp_path, 60, seed=0)
     photos = [np.asarray(Image.open(tmp_path / f"{row['image']}.jpeg")) for row in rows]
