@@ -1,12 +1,22 @@
 """Samples the memory of a process and all below it."""
 
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import psutil
 
 _MB = 1e6
+CLIENT_MB = 300
+
+
+def peak_resident(module: str) -> float:
+    """The most that any process below this one has held, of those that run the module."""
+    below = psutil.Process().children(recursive=True)
+    states = (Path(f"/proc/{p.pid}/status").read_text() for p in below if module in p.cmdline())
+    return max(int(re.findall(r"VmHWM:\s*(\d+)", state)[0]) for state in states) * 1024 / _MB
 
 
 @dataclass

@@ -16,8 +16,9 @@ from benchmarks.library import (
     round_seconds,
     training_images,
 )
+from benchmarks.memory import CLIENT_MB, peak_resident
 from benchmarks.replay import same_head
-from benchmarks.results import Comparison, Result, marginal_round
+from benchmarks.results import Comparison, Figure, Result, marginal_round
 from fedretina.runs.tables import SPLIT, write_split
 from fedretina_simulation.sites import federated_sites, folder_sites
 
@@ -41,9 +42,14 @@ def measure(bench: Bench) -> Result:
         return marginal_round(peers[-1].ends)
 
     sizes = {name: len(images) for name, images in train.items()}
-    seconds = bench.interleaved(
-        {"fedretina": lambda: _fedretina(bench, folders, sizes), _BASELINE: flower}
-    )
+    executors: list[float] = []
+
+    def fedretina() -> float:
+        seconds, executor = _fedretina(bench, folders, sizes)
+        executors.append(executor)
+        return seconds
+
+    seconds = bench.interleaved({"fedretina": fedretina, _BASELINE: flower})
     sites = [examples_of(images, settings) for images in train.values()]
     return Result(
         method=f"{SITES} of the ten sites of an IID partition of the sample, with "
@@ -62,7 +68,15 @@ def measure(bench: Bench) -> Result:
                 target=2.5,
             )
         ],
-        figures=[same_head(_BASELINE, peers[0], sites, examples_of(test, settings), settings)],
+        figures=[
+            same_head(_BASELINE, peers[0], sites, examples_of(test, settings), settings),
+            Figure(
+                what="Peak memory of the process that trains a deployed site's head",
+                value=f"{max(executors):.0f} MB resident",
+                target=f"under {CLIENT_MB} MB",
+                met=max(executors) < CLIENT_MB,
+            ),
+        ],
     )
 
 
@@ -81,7 +95,8 @@ def _site_folders(bench: Bench) -> list[Path]:
     return [root / name for name in sites]
 
 
-def _fedretina(bench: Bench, folders: Sequence[Path], sizes: dict[str, int]) -> float:
+def _fedretina(bench: Bench, folders: Sequence[Path], sizes: dict[str, int]) -> tuple[float, float]:
+    """The seconds of a round, and the peak memory of a site's executor."""
     home = bench.new_folder()
 
     def fedretina(*arguments: object) -> None:
@@ -105,6 +120,7 @@ def _fedretina(bench: Bench, folders: Sequence[Path], sizes: dict[str, int]) -> 
             wait_for_text(log, "Connected")
         recipe = ["--preset", "oct-paper", "--fraction", 1, "--rounds", ROUNDS]
         fedretina("federation", "run", "train", *recipe, "--out", "run")
+        executor = peak_resident("fedretina_client.deployment.executor")
     if (trained := training_images(home / "run")) != sizes:
         raise RuntimeError(f"fedretina's sites trained on {trained}, the baseline's on {sizes}.")
-    return mean(round_seconds(home / "run")[1:])
+    return mean(round_seconds(home / "run")[1:]), executor

@@ -7,14 +7,13 @@ from benchmarks import synthetic_rows
 from benchmarks.bench import Bench
 from benchmarks.commands import run
 from benchmarks.library import paper_settings
-from benchmarks.memory import MemoryWatch
+from benchmarks.memory import CLIENT_MB, MemoryWatch
 from benchmarks.results import Figure, Result, marginal_round
 from benchmarks.table import number
 
 TRAIN, CLIENTS, GROWTH = 84_000, 10, 10
 LONG, SHORT = 100, 6
 _FLAT = 1.05
-_CLIENT_MB = 300
 
 
 @dataclass(frozen=True)
@@ -88,6 +87,6 @@ def _client(train: int, outcome: _Run) -> Figure:
     return Figure(
         what=f"Peak memory of a Ray worker that trains heads, {train:,} synthetic rows",
         value=f"{memory.client_resident:,.0f} MB resident, {memory.client_private:,.0f} MB private",
-        target=f"under {_CLIENT_MB} MB resident",
-        met=memory.client_resident < _CLIENT_MB,
+        target=f"under {CLIENT_MB} MB resident",
+        met=memory.client_resident < CLIENT_MB,
     )
