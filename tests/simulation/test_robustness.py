@@ -23,6 +23,7 @@ from fedretina_simulation.sites import pooled
 from local import federate, metrics
 
 
+@pytest.mark.slow
 def test_three_clients_on_ray_give_the_figures_of_the_raw_scores(
     cli, fundus_run, fundus_sites, tmp_path
 ):

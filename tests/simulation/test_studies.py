@@ -8,6 +8,7 @@ from fedretina_simulation import runners
 from local import metrics
 
 
+@pytest.mark.slow
 def test_the_heterogeneity_study_starts_ray_once_and_resumes(cli, oct_sites, tmp_path, monkeypatch):
     starts, ray_engine = [], runners.ray_engine
     monkeypatch.setattr(runners, "ray_engine", lambda *a: starts.append(1) or ray_engine(*a))
@@ -45,6 +46,7 @@ def test_the_heterogeneity_study_starts_ray_once_and_resumes(cli, oct_sites, tmp
     assert "--lr was 0.01" in errors
 
 
+@pytest.mark.slow
 def test_the_robustness_study_gives_the_four_figures(cli, fundus_sites, tmp_path):
     options = ["--models", "resnet18", "--scopes", "head,all", "--epochs", 1]
     options += ["--test-fraction", 0.3, "--val-fraction", 0.3]

@@ -59,6 +59,7 @@ def test_tuning_starts_from_the_exact_head(oct_sites, tmp_path, features):
     )
 
 
+@pytest.mark.slow
 def test_the_authors_preset_trains_every_batchnorm_and_one_block(oct_sites, tmp_path):
     from fedretina.models.weights import pretrained
 

@@ -6,9 +6,10 @@ import pytest
 from fedretina.settings.presets import PRESETS
 from local import federate, metrics
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("strategy", "partition"), [("fedprox", "shards:2"), ("fedavg", "iid")])
-@pytest.mark.slow
 def test_the_papers_recipe_learns_once_standardised(
     sample_data, tmp_path, cli, strategy, partition
 ):
@@ -33,7 +34,6 @@ def test_the_defaults_lose_nothing_to_label_skew(sample_data, tmp_path):
     assert max(metrics(run)["exchanges"] for run in runs) <= 20
 
 
-@pytest.mark.slow
 def test_the_default_head_finds_referable_retinopathy(sample_data, tmp_path, cli):
     assert cli("train", sample_data / "idrid", "--task", "dr", "--out", tmp_path / "run")[0] == 0
     test = metrics(tmp_path / "run")["test"]

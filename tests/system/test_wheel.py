@@ -12,6 +12,7 @@ from flower import BIN, flower_federation
 from local import metrics
 
 ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,6 @@ def installed(tmp_path_factory):
     return programs
 
 
-@pytest.mark.slow
 def test_the_demo_runs(installed, tmp_path):
     output = subprocess.check_output([installed / "fedretina", "demo"], cwd=tmp_path, text=True)
     result = metrics(tmp_path / "fedretina-demo/oct")
@@ -47,7 +47,6 @@ def test_the_demo_runs(installed, tmp_path):
     assert output.count("report.html") == 2
 
 
-@pytest.mark.slow
 def test_the_wheel_serves_a_grpc_run(installed, oct_sites, resnet18, tmp_path):
     bundle = [installed / "fedretina", "federation", "bundle", "--out", tmp_path / "app"]
     subprocess.run(bundle, check=True, cwd=tmp_path)

@@ -69,6 +69,7 @@ def test_fetched_weights_need_no_transformers(cli, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "kind", [transformers.ResNetForImageClassification, transformers.ResNetModel]
 )
+@pytest.mark.slow
 def test_a_folder_brings_its_own_normalisation(tmp_path, kind):
     original = small_resnet(kind)
     original.save_pretrained(tmp_path, max_shard_size="30MB")
