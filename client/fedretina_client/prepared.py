@@ -1,9 +1,12 @@
 """A site's data as it was frozen when the run began."""
 
 import hashlib
+import sys
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Literal
 
@@ -81,6 +84,16 @@ def fill_cache(
 ) -> None:
     samples, layers = needed_by(recipe, manifest)
     cache_for(backbone, recipe).fill(samples, device, progress, layers)
+
+
+def fill_cache_apart(backbone: Backbone, recipe: Recipe, manifest: Manifest, device: str) -> None:
+    """A site's process may run for months. Where it needs no torch, a child imports it instead."""
+    cache, (samples, layers) = cache_for(backbone, recipe), needed_by(recipe, manifest)
+    if recipe.scope != "head" or "torch" in sys.modules:
+        cache.fill(samples, device, layers=layers)
+    elif unseen := cache.missing(samples, layers):
+        with ProcessPoolExecutor(1, get_context("spawn")) as child:
+            child.submit(cache.fill, unseen, device, layers=layers).result()
 
 
 @dataclass(frozen=True)

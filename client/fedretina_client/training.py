@@ -33,7 +33,7 @@ from fedretina_client import memories
 from fedretina_client.finishing import score_and_keep
 from fedretina_client.prepared import (
     Frozen,
-    fill_cache,
+    fill_cache_apart,
     manifest_hash,
     open_prepared,
     release_rows,
@@ -58,7 +58,7 @@ def prepare(visit: Visit, request: Prepare) -> Census:
         )
     minimum = max(site.min_patients, recipe.min_patients)
     manifest = without_rare_classes(site.manifest(recipe), recipe.classes, minimum)
-    fill_cache(backbone, recipe, manifest, site.device)
+    fill_cache_apart(backbone, recipe, manifest, site.device)
     second_moments = site.second_moments and recipe.second_moments
     Frozen(
         recipe=recipe,

@@ -9,6 +9,7 @@ from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.failures import Failure
 from fedretina.protocol.messages import Census, Describe, Prepare
 from fedretina.settings.layers import compose
+from fedretina.synthetic.oct_folder import write_oct_folder
 from fedretina_client.config import from_node_config
 from fedretina_client.training import TRAINING
 
@@ -51,6 +52,24 @@ def test_a_request_that_cannot_be_read_is_refused(oct_sites, change):
 def test_a_run_id_cannot_name_a_path():
     with pytest.raises(ValueError, match="run_id"):
         Envelope.around(Describe(), "../elsewhere")
+
+
+def test_a_site_that_reads_new_images_keeps_no_torch(resnet18, tmp_path):
+    write_oct_folder(tmp_path / "images", {"CNV": 2, "DME": 2}, seed=77)
+    script = """
+import sys
+from pathlib import Path
+from fedretina.protocol.messages import Prepare
+from fedretina.settings.recipe import Recipe
+from fedretina_client.config import from_node_config
+from fedretina_client.service import Visit
+from fedretina_client.training import prepare
+site = from_node_config({"site": "lean", "data": sys.argv[1], "min-patients": 0})
+census = prepare(Visit(site, "0" * 32), Prepare(recipe=Recipe(), fingerprint=sys.argv[2]))
+print(sum(census.train + census.val + census.test), "torch" in sys.modules)
+"""
+    command = [sys.executable, "-c", script, tmp_path / "images", resnet18.spec.fingerprint]
+    assert subprocess.check_output(command, text=True) == "8 False\n"
 
 
 def test_a_whole_run_on_a_warm_cache_imports_no_torch(oct_run, oct_sites, tmp_path):
