@@ -18,6 +18,7 @@ from fedretina.runs.folder import check_file_free
 from fedretina.runs.tables import prediction_table, write_csv
 from fedretina.settings.predicting import Predicting
 
+_SYNTHETIC = Finding("The model learnt from synthetic images, so it says nothing about real eyes.")
 _DILUTED = Finding(
     "Each volume has the mean over all its frames, in which a small lesion can be lost. "
     "--frames central:N keeps to the middle ones."
@@ -44,7 +45,8 @@ def predict(
     found = read_unlabelled(paths, predicting, progress)
     pictures = found.pictures
     probabilities = probabilities_of(logits_of(model, pictures, predicting.device, progress))
-    each = Predictions([p.path for p in pictures], probabilities, pictures, found.findings)
+    findings = [*[_SYNTHETIC] * model.card.synthetic, *found.findings]
+    each = Predictions([p.path for p in pictures], probabilities, pictures, findings)
     if not predicting.per_volume:
         return each
     if not predicting.frames and any(picture.volume for picture in pictures):

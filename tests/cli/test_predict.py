@@ -35,6 +35,7 @@ def test_one_scan_gets_the_same_probabilities_in_every_form(predict, scans, tmp_
     assert list(distance < 1e-6) == [True, True, True, False, True, False]
     assert distance.iloc[3] > 0.1
     assert "Listing files: 4/4" in errors
+    assert "learnt from synthetic images" in errors
 
 
 def test_a_volume_gets_the_mean_of_its_chosen_frames(predict, scans, tmp_path):
@@ -47,7 +48,7 @@ def test_a_volume_gets_the_mean_of_its_chosen_frames(predict, scans, tmp_path):
     assert "--frames central:N" in errors
     central, errors = predict(volume, "--per-volume", "--frames", "central:1")
     np.testing.assert_allclose(central, frames[1:2], atol=1e-6)
-    assert "Warning" not in errors
+    assert "--frames" not in errors
 
 
 def test_unreadable_files_stop_it_or_are_named(cli, predict, oct_run, scans, tmp_path):
