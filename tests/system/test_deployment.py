@@ -245,13 +245,9 @@ def plain_bundle():
     return build_fab_from_files({"pyproject.toml": bundle_project()})[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("strategy", "kind"),
-    [
-        pytest.param("fedprox", "Step", marks=pytest.mark.slow),
-        ("scaffold", "Step"),
-        pytest.param("exact", "Probe", marks=pytest.mark.slow),
-    ],
+    ("strategy", "kind"), [("fedprox", "Step"), ("scaffold", "Step"), ("exact", "Probe")]
 )
 def test_a_run_killed_in_round_3_resumes_to_the_same_model(
     federation, oct_sites, tmp_path, strategy, kind
