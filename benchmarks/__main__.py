@@ -23,8 +23,8 @@ from benchmarks.bench import HERE, Bench
 from benchmarks.hardware import circumstances
 from benchmarks.results import Saved
 from benchmarks.table import markdown
-from fedretina.models.weights import pretrained
-from fedretina.storage import CACHE_VARIABLE, write_atomically
+from fedretina.core.storage import CACHE_VARIABLE, write_atomically
+from fedretina.encoders.backbone import pretrained
 
 ROWS = (
     "paper-run",

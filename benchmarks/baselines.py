@@ -12,10 +12,10 @@ from huggingface_hub.constants import HF_HUB_CACHE
 
 from benchmarks.bench import PEERS, Bench
 from benchmarks.commands import Finished, free_ports, run, running, wait_for_port
+from fedretina.core.machine import usable_cores
+from fedretina.core.records import Array
 from fedretina.learning.examples import Examples
 from fedretina.learning.head import Head
-from fedretina.machine import usable_cores
-from fedretina.records import Array
 from fedretina.settings.run import Settings
 
 

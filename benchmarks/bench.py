@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 from unittest import mock
 
-from fedretina.storage import CACHE_VARIABLE
+from fedretina.core.storage import CACHE_VARIABLE
 
 T = TypeVar("T")
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.bench import HERE
-from fedretina.offline import FLOWER_ENVIRONMENT
-from fedretina.processes import end_session
+from fedretina.core.offline import FLOWER_ENVIRONMENT
+from fedretina.core.processes import end_session
 
 FEDRETINA = (sys.executable, "-m", "fedretina_cli")
 # Both sides stay off the network, and on the CPU.

@@ -8,17 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
+from fedretina.core.records import Array
+from fedretina.core.seeding import stable_hash
 from fedretina.data.manifest import labels_of
+from fedretina.encoders.backbone import pretrained
 from fedretina.features.cache import samples_of
-from fedretina.learning.alone import fit_alone
 from fedretina.learning.examples import Examples
+from fedretina.learning.logistic import fit_alone
 from fedretina.metrics.figures import point_figures
 from fedretina.metrics.summary import tally
-from fedretina.models.weights import pretrained
-from fedretina.records import Array
-from fedretina.seeding import stable_hash
-from fedretina.settings.layers import compose
-from fedretina.settings.run import Settings
+from fedretina.settings.run import Settings, compose
 from fedretina_client.prepared import cache_for
 from fedretina_simulation.sites import folder_sites
 

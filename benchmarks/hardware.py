@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from benchmarks.bench import HERE
-from fedretina.machine import fastest_precision, usable_cores
+from fedretina.core.machine import fastest_precision, usable_cores
 
 
 def circumstances() -> dict[str, Any]:

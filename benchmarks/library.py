@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fedretina.data.manifest import Picture
+from fedretina.encoders.backbone import pretrained
 from fedretina.features.cache import FeatureCache, samples_of
+from fedretina.imaging.picture import Picture
 from fedretina.learning.examples import Examples
-from fedretina.models.weights import pretrained
-from fedretina.settings.layers import compose
-from fedretina.settings.run import Settings
+from fedretina.settings.run import Settings, compose
 
 Labelled = list[tuple[Picture, int]]
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from PIL import Image
 
 from fedretina.data.dataset import read_manifest
-from fedretina.data.tasks import TASKS
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Splitting
+from fedretina.settings.tasks import TASKS
 
 IMAGES_PER_PATIENT = 20
 

@@ -11,10 +11,8 @@ import numpy as np
 from benchmarks.baselines import PeerRun
 from benchmarks.results import Figure
 from fedretina.learning.examples import Examples
-from fedretina.learning.head import Head
-from fedretina.learning.head_learner import HeadLearner
-from fedretina.learning.local import LocalPlan, Memory, train_locally
-from fedretina.learning.scaling import Scaling
+from fedretina.learning.head import Head, Scaling
+from fedretina.learning.local import HeadLearner, LocalPlan, Memory, train_locally
 from fedretina.settings.run import Settings
 from fedretina_server.strategies.fedavg import weighted_mean
 

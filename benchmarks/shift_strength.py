@@ -11,12 +11,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fedretina.imaging.canvas import Canvas
+from fedretina.core.records import Array
+from fedretina.core.seeding import generator
 from fedretina.imaging.fundus import frame_fundus
 from fedretina.imaging.oct import as_grey, white_wedges
-from fedretina.imaging.shifts.registry import CLEAN, SEVERITIES, SHIFTS, shifted
-from fedretina.records import Array
-from fedretina.seeding import generator
+from fedretina.imaging.shifts.registry import CLEAN, SEVERITIES, SHIFTS, Canvas, shifted
 
 
 def canvas_of(path: Path, modality: str, side: int) -> Canvas:

@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.library import feature_cache, paper_settings
-from fedretina.data.manifest import Entry, Manifest, Picture, Split
-from fedretina.records import Array
-from fedretina.runs.folder import resumable
+from fedretina.core.records import Array
+from fedretina.data.manifest import Entry, Manifest, Split
+from fedretina.imaging.picture import Picture
+from fedretina.results.folder import resumable
 from fedretina.settings.run import Settings
 from fedretina_simulation.local_runs import run_locally
 from fedretina_simulation.partitions import partition

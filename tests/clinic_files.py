@@ -8,11 +8,11 @@ from PIL import Image
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
 
+from fedretina.core.seeding import generator
 from fedretina.data.contents import survey
 from fedretina.data.dataset import read_manifest
 from fedretina.data.screening import refuse_oversized
 from fedretina.imaging.decode import read_pixels
-from fedretina.seeding import generator
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Splitting
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from fedretina.offline import FLOWER_ENVIRONMENT
+from fedretina.core.offline import FLOWER_ENVIRONMENT
 
 os.environ.update(FLOWER_ENVIRONMENT)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -51,7 +51,7 @@ def sample_data():
 
 @pytest.fixture(scope="session")
 def resnet18(shared_cache):
-    from fedretina.models.weights import pretrained
+    from fedretina.encoders.backbone import pretrained
 
     return pretrained("resnet18")
 
@@ -75,7 +75,7 @@ def oct_sites(tmp_path_factory):
 @pytest.fixture(scope="session")
 def oct_run(oct_sites, tmp_path_factory):
     """A pooled run on `oct_sites`, with default settings."""
-    from fedretina.settings.layers import compose
+    from fedretina.settings.run import compose
     from fedretina_simulation.local_runs import train
 
     run = tmp_path_factory.mktemp("pooled") / "run"
@@ -116,7 +116,7 @@ def fundus_sites(tmp_path_factory):
 @pytest.fixture(scope="session")
 def fundus_run(fundus_sites, tmp_path_factory):
     """A pooled run on the first of `fundus_sites`, with default settings."""
-    from fedretina.settings.layers import compose
+    from fedretina.settings.run import compose
     from fedretina_simulation.local_runs import train
 
     run = tmp_path_factory.mktemp("referable") / "run"

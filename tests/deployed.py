@@ -10,14 +10,14 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import psutil
 
-from fedretina.enrolment.documents import KIT, Kit, read_document
-from fedretina.processes import free_port
+from fedretina.core.processes import free_port
+from fedretina.protocol.enrolment import KIT, Kit, read_document
+from fedretina.settings.federation import Endpoint, OwnCertificate
 from fedretina.settings.fields import flag
+from fedretina.settings.policy import Policy
 from fedretina_client.deployment.folder import SiteFolder
-from fedretina_client.deployment.policy import Policy
-from fedretina_server.deployment.control import state_of, synchronize
-from fedretina_server.deployment.endpoint import Endpoint, OwnCertificate
 from fedretina_server.deployment.folder import FederationFolder
+from fedretina_server.flower.control import state_of, synchronize
 from flower import wait_until
 from local import weights
 
@@ -134,7 +134,7 @@ class Deployment(Processes):
         return run
 
     def executor(self, name):
-        module = "fedretina_client.deployment.executor"
+        module = "fedretina_client.flower.executor"
         return next(p for p in self.family(name) if p.cmdline()[3:4] == [module])
 
     @contextmanager

@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from fedretina.processes import end_session
+from fedretina.core.processes import end_session
 
 BIN = Path(sys.executable).parent
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import safetensors.numpy
 
-from fedretina.progress import silent
-from fedretina.runs.folder import resumable
-from fedretina.settings.layers import compose
+from fedretina.core.progress import silent
+from fedretina.results.folder import resumable
+from fedretina.settings.run import compose
 from fedretina_simulation.local_runs import run_locally
 from fedretina_simulation.runners import in_this_process
 from fedretina_simulation.sites import federated_sites

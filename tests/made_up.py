@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedretina.features.store import Rows
+from fedretina.core.rows import Rows
 from fedretina.learning.examples import Examples
 
 

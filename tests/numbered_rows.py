@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from fedretina.features.store import RowStore
+from fedretina.core.rows import RowStore
 
 
 def keys(numbers):

@@ -4,10 +4,11 @@ import numpy as np
 import timm
 import torch
 
-from fedretina.imaging.pipeline import Pipeline, input_size
+from fedretina.encoders.backbone import pretrained
 from fedretina.learning.head import Head
-from fedretina.models.stored import ModelCard, open_model, write_model
-from fedretina.models.weights import pretrained
+from fedretina.learning.model import ModelCard
+from fedretina.results.model_file import open_model, write_model
+from fedretina.settings.pipeline import Pipeline, input_size
 
 
 def random_classifier(name, outputs):

@@ -6,13 +6,13 @@ baseline therefore runs in fedretina's environment.
 
 import cv2
 
-from fedretina.data.manifest import Picture
+from fedretina.core.records import Array
+from fedretina.core.seeding import generator
 from fedretina.imaging.fundus import frame_fundus
 from fedretina.imaging.graham import graham
-from fedretina.imaging.pipeline import SIDE, View
+from fedretina.imaging.picture import Picture
 from fedretina.imaging.shifts.registry import shifted
-from fedretina.records import Array
-from fedretina.seeding import generator
+from fedretina.settings.pipeline import SIDE, View
 
 
 def network_input(picture: Picture, view: View) -> Array:

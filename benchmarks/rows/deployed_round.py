@@ -19,7 +19,7 @@ from benchmarks.library import (
 from benchmarks.memory import CLIENT_MB, peak_resident
 from benchmarks.replay import same_head
 from benchmarks.results import Comparison, Figure, Result, marginal_round
-from fedretina.runs.tables import SPLIT, write_split
+from fedretina.results.tables import SPLIT, write_split
 from fedretina_simulation.sites import federated_sites, folder_sites
 
 SITES, ROUNDS, PEER_ROUNDS = 3, 6, 2
@@ -120,7 +120,7 @@ def _fedretina(bench: Bench, folders: Sequence[Path], sizes: dict[str, int]) -> 
             wait_for_text(log, "Connected")
         recipe = ["--preset", "oct-paper", "--fraction", 1, "--rounds", ROUNDS]
         fedretina("federation", "run", "train", *recipe, "--out", "run")
-        executor = peak_resident("fedretina_client.deployment.executor")
+        executor = peak_resident("fedretina_client.flower.executor")
     if (trained := training_images(home / "run")) != sizes:
         raise RuntimeError(f"fedretina's sites trained on {trained}, the baseline's on {sizes}.")
     return mean(round_seconds(home / "run")[1:]), executor

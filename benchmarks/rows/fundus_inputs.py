@@ -9,14 +9,14 @@ import numpy as np
 from benchmarks.bench import Bench
 from benchmarks.peers.full_decode import network_input
 from benchmarks.results import Comparison, Figure, Result
-from fedretina.data.manifest import Picture
+from fedretina.core.records import Array
 from fedretina.data.unlabelled import read_unlabelled
-from fedretina.imaging.pipeline import CLEAN, View
+from fedretina.imaging.picture import Picture
 from fedretina.imaging.preprocess import network_inputs
 from fedretina.imaging.shifts.registry import DEFAULT_SEVERITY
-from fedretina.records import Array
-from fedretina.settings.layers import compose
+from fedretina.settings.pipeline import CLEAN, View
 from fedretina.settings.reading import Decoding
+from fedretina.settings.run import compose
 
 _VIEWS = [CLEAN, *(View(shift, DEFAULT_SEVERITY) for shift in ("light", "blur", "artifact"))]
 _BASELINE = "Full decode once per variant"

@@ -15,10 +15,10 @@ from benchmarks.bench import Bench
 from benchmarks.library import feature_cache, paper_settings
 from benchmarks.results import Comparison, Figure, Result
 from benchmarks.table import number, spread
+from fedretina.core.machine import fastest_precision
+from fedretina.core.records import Array
 from fedretina.data.unlabelled import read_unlabelled
 from fedretina.features.cache import samples_of
-from fedretina.machine import fastest_precision
-from fedretina.records import Array
 from fedretina.settings.reading import Decoding
 
 _BASELINE = "timm in float32, with a DataLoader"

@@ -9,7 +9,7 @@ from benchmarks.library import Labelled, examples_of, metrics_of, paper_settings
 from benchmarks.replay import same_head
 from benchmarks.results import Comparison, Figure, Result, extrapolate, marginal_round
 from benchmarks.table import duration
-from fedretina.features.store import Rows
+from fedretina.core.rows import Rows
 from fedretina.learning.examples import Examples
 
 PEER_ROUNDS = 3

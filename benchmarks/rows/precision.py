@@ -4,7 +4,7 @@ from benchmarks.bench import Bench
 from benchmarks.commands import FEDRETINA, run
 from benchmarks.library import read_csv
 from benchmarks.results import Figure, Result
-from fedretina.machine import fastest_precision
+from fedretina.core.machine import fastest_precision
 
 _SMALLEST_SHARE = 0.99
 

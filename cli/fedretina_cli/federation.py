@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedretina.service_log import note
+from fedretina.core.progress import note
+from fedretina.settings.commands import RobustnessSettings
+from fedretina.settings.federation import OwnCertificate, Setup
 from fedretina.settings.fields import validated
 from fedretina.settings.run import LOCAL_ONLY, Settings
-from fedretina.settings.scoring import Auditing
 from fedretina_cli.options import (
     Config,
     Given,
@@ -22,7 +23,6 @@ from fedretina_cli.options import (
     settings_options,
 )
 from fedretina_cli.terminal import progress_bars, say, warn
-from fedretina_server.deployment.endpoint import OwnCertificate, Setup
 
 if TYPE_CHECKING:
     from fedretina_server.deployment.folder import FederationFolder
@@ -45,7 +45,7 @@ _NOT_ASKED = {*LOCAL_ONLY, "clients"}
 @settings_options(Setup)
 def init(given: Given, folder: Folder = FOLDER) -> None:
     """Make the coordinator's certificates, and the kit that every site gets."""
-    from fedretina.enrolment.documents import KIT
+    from fedretina.protocol.enrolment import KIT
     from fedretina_server.deployment.folder import FederationFolder
 
     setup = validated(Setup, given)
@@ -82,7 +82,7 @@ def remove_site(
 @settings_options(OwnCertificate)
 def renew(given: Given, folder: Folder = FOLDER) -> None:
     """Replace the server certificate. A federation that is up takes it between two runs."""
-    from fedretina.enrolment.documents import KIT, Kit, read_document
+    from fedretina.protocol.enrolment import KIT, Kit, read_document
 
     federation = _open(folder)
     before = read_document(Kit, folder / KIT)
@@ -106,8 +106,8 @@ def up(folder: Folder = FOLDER) -> None:
 @commands.command()
 def status(folder: Folder = FOLDER) -> None:
     """Show the certificate's end and each site's state. The status is 1 if it is not up."""
-    from fedretina.enrolment.documents import RENEWAL_NOTICE
-    from fedretina_server.deployment.control import DownError, state_of, synchronize
+    from fedretina.protocol.enrolment import RENEWAL_NOTICE
+    from fedretina_server.flower.control import DownError, state_of, synchronize
 
     federation = _open(folder)
     kit, expiry, sites = federation.kit(), federation.expiry(), federation.sites()
@@ -163,7 +163,7 @@ def train(
 
 
 @runs.command()
-@settings_options(Auditing, without=_NOT_ASKED | {"reply_timeout"})
+@settings_options(RobustnessSettings, without=_NOT_ASKED | {"reply_timeout"})
 def robustness(
     given: Given,
     run: Run,
@@ -199,7 +199,7 @@ def _open(folder: Path) -> "FederationFolder":
 
 
 def _apply(federation: "FederationFolder") -> None:
-    from fedretina_server.deployment.control import DownError, synchronize
+    from fedretina_server.flower.control import DownError, synchronize
 
     with suppress(DownError):
         synchronize(federation)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from fedretina.runs.folder import check_file_free
-from fedretina.storage import replacing
+from fedretina.core.storage import replacing
+from fedretina.results.folder import check_file_free
 from fedretina_cli.options import Out, Overwrite
 from fedretina_cli.terminal import say
 
@@ -20,7 +20,7 @@ def weights(
     overwrite: Overwrite = False,
 ) -> None:
     """Save a model's pretrained weights, to give to --weights on a machine without internet."""
-    from fedretina.models.weights import pretrained
+    from fedretina.encoders.backbone import pretrained
 
     check_file_free(out, overwrite=overwrite)
     backbone = pretrained(name)
@@ -37,7 +37,7 @@ def data(
     overwrite: Overwrite = False,
 ) -> None:
     """Save a MedMNIST data set as an .npz file, to give as DATA."""
-    from fedretina.data.download import DATA_SETS, download
+    from fedretina.data.medmnist import DATA_SETS, download
 
     name = name.lower()
     if out.is_dir():

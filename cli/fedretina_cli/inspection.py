@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedretina.settings.layers import compose
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Splitting
-from fedretina.settings.run import Settings
+from fedretina.settings.run import Settings, compose
 from fedretina_cli.options import Config, Given, Preset, settings_options
 from fedretina_cli.terminal import progress_bars, say, say_table
 

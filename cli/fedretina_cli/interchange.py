@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from fedretina.runs.documents import read_metrics
+from fedretina.results.documents import read_metrics
+from fedretina.settings.commands import Importing, Shifting
 from fedretina.settings.fields import validated
-from fedretina.settings.interchange import Importing, Shifting
 from fedretina_cli.options import Given, Out, Overwrite, Run, settings_options
 from fedretina_cli.terminal import progress_bars, say, warn
 
@@ -27,9 +27,11 @@ def import_(
     Give --classes in the order of its outputs. A single output is the second class's logit.
     """
     settings = validated(Importing, given)
-    from fedretina.interchange.importing import import_model
+    from fedretina.report import write_report
+    from fedretina.results.importing import import_model
 
     card = import_model(weights, out, settings, overwrite=overwrite)
+    write_report(out)
     architecture, (height, width) = card.backbone.architecture, card.pipeline.size
     say(f"{architecture.name} is in {out}. Check that this is how it was trained:")
     say(f"  outputs    {', '.join(settings.classes)}")
@@ -42,7 +44,7 @@ def import_(
 @commands.command()
 def export(run: Run, out: Out, overwrite: Overwrite = False) -> None:
     """Write a model as an ONNX file, with its normalisation and calibration inside."""
-    from fedretina.interchange.exporting import export_onnx
+    from fedretina.results.exporting import export_onnx
 
     card = export_onnx(run, out, overwrite=overwrite)
     height, width = card.pipeline.size
@@ -62,7 +64,7 @@ def shift(
 ) -> None:
     """Write a folder's test images clean and shifted, to audit a closed product."""
     settings = validated(Shifting, given)
-    from fedretina.interchange.shifting import write_shifted
+    from fedretina.results.shifting import write_shifted
 
     with progress_bars() as progress:
         write_shifted(data, out, settings, overwrite=overwrite, progress=progress)

@@ -9,20 +9,10 @@ from typing import Annotated
 
 import typer
 
-from fedretina.errors import InputError, RunError
-from fedretina.offline import FLOWER_ENVIRONMENT
-from fedretina.plugins import load_plugins
-from fedretina_cli import (
-    federation,
-    fetch,
-    inspection,
-    interchange,
-    models,
-    prediction,
-    site,
-    study,
-    training,
-)
+from fedretina.core.errors import InputError, RunError
+from fedretina.core.offline import FLOWER_ENVIRONMENT
+from fedretina.core.plugins import load_plugins
+from fedretina_cli import federation, fetch, inspection, interchange, scoring, site, study, training
 from fedretina_cli.terminal import complain
 
 app = typer.Typer(
@@ -33,8 +23,7 @@ app = typer.Typer(
 )
 app.add_typer(training.commands)
 app.add_typer(inspection.commands)
-app.add_typer(models.commands)
-app.add_typer(prediction.commands)
+app.add_typer(scoring.commands)
 app.add_typer(interchange.commands)
 app.add_typer(study.commands, name="study")
 app.add_typer(fetch.commands, name="fetch")

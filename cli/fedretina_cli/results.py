@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fedretina.metrics.figures import Json
-from fedretina.runs.documents import REPORT, read_metrics
+from fedretina.results.documents import REPORT, read_metrics
 from fedretina_cli.terminal import say, say_table, warn
 
 _HEADLINES = {

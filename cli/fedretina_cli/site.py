@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedretina.errors import InputError, RunError
-from fedretina.service_log import note
+from fedretina.core.errors import InputError, RunError
+from fedretina.core.progress import note
 from fedretina.settings.fields import validated
+from fedretina.settings.policy import Policy
 from fedretina_cli.options import Given, settings_options
 from fedretina_cli.terminal import progress_bars, say, say_table, warn
-from fedretina_client.deployment.policy import Policy
 
 if TYPE_CHECKING:
     from fedretina_client.deployment.folder import SiteFolder
@@ -29,8 +29,8 @@ def init(
     folder: Folder = FOLDER,
 ) -> None:
     """Make the site's key and its policy, and the card that the coordinator needs."""
-    from fedretina.enrolment.documents import Kit, read_document
-    from fedretina.models.weights import pretrained
+    from fedretina.encoders.backbone import pretrained
+    from fedretina.protocol.enrolment import Kit, read_document
     from fedretina_client.deployment.folder import SiteFolder
 
     policy = validated(Policy, given)
@@ -66,7 +66,7 @@ def check(folder: Folder = FOLDER) -> None:
 @commands.command()
 def preview(folder: Folder = FOLDER) -> None:
     """Show every field that the site would send, with its real counts. Nothing is sent."""
-    from fedretina.records import pack
+    from fedretina.core.records import pack
     from fedretina_client.deployment.fields import rows_of
     from fedretina_client.deployment.preview import preview
 
@@ -88,7 +88,7 @@ def preview(folder: Folder = FOLDER) -> None:
 @commands.command()
 def up(folder: Folder = FOLDER) -> None:
     """Prepare the cache, then answer the coordinator within the policy, until stopped."""
-    from fedretina.processes import module_command, only_one, tethered
+    from fedretina.core.processes import module_command, only_one, tethered
     from fedretina_client.deployment.serving import serve
 
     site = _open(folder)

@@ -79,7 +79,7 @@ def _take_grid(given: Given) -> Given:
 
 def _show_estimate(cells: Sequence["Cell"], out: Path, *, test_views: int, overwrite: bool) -> None:
     from fedretina_simulation.studies.estimate import estimate
-    from fedretina_simulation.studies.running import unfinished
+    from fedretina_simulation.studies.folder import unfinished
 
     left = cells if overwrite else unfinished(cells, out)
     cost = estimate(left, test_views)
@@ -90,7 +90,7 @@ def _show_estimate(cells: Sequence["Cell"], out: Path, *, test_views: int, overw
 
 
 def _show_study(out: Path) -> None:
-    from fedretina.runs.documents import read_study
+    from fedretina.results.documents import read_study
     from fedretina_cli.results import show_report
 
     study = read_study(out)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from fedretina.progress import Progress
+from fedretina.core.progress import Progress
 
 _LOG_LINES = 4
 

@@ -5,9 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedretina.settings.attendance import Attendance
-from fedretina.settings.layers import compose
-from fedretina.settings.run import Settings
+from fedretina.settings.run import Participation, Settings, compose
 from fedretina_cli.options import Config, Given, Out, Overwrite, Preset, Resume, settings_options
 from fedretina_cli.terminal import progress_bars, say
 
@@ -73,7 +71,7 @@ def simulate(
         "local_epochs",
         "mu",
         "alone",
-        *Attendance.model_fields.keys() - {"ray_address"},
+        *Participation.model_fields.keys() - {"ray_address"},
     },
 )
 def train(

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from fedretina.core.storage import cache_root
 from fedretina.data.dataset import read_manifest
 from fedretina.data.manifest import Manifest
-from fedretina.enrolment.fields import Role, SiteName
-from fedretina.models.stored import ModelCard
+from fedretina.learning.model import ModelCard
+from fedretina.settings.federation import Role, SiteName
 from fedretina.settings.fields import Device, LocalPath, Whole, validated
 from fedretina.settings.files import by_field
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import DEPLOYED_MIN_PATIENTS, Splitting
-from fedretina.storage import cache_root
-from fedretina_client.unseen import unseen_images
+from fedretina_client.fitted import unseen_images
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,15 @@
 """The end of a run at a site: it tests the final model, and keeps it with its own results."""
 
-from fedretina.features.scoring import logits_of
-from fedretina.learning.alone import fit_alone
+from fedretina.core.records import Array
 from fedretina.learning.head import Head
+from fedretina.learning.logistic import fit_alone
+from fedretina.learning.model import logits_of
 from fedretina.learning.scope import backbone_part
-from fedretina.metrics.comparison import without_joining
-from fedretina.metrics.figures import figures
+from fedretina.metrics.figures import figures, without_joining
 from fedretina.metrics.summary import Summary, summarize
-from fedretina.models import stored
 from fedretina.protocol.messages import Finish, Tested
-from fedretina.records import Array
-from fedretina.runs import warnings
-from fedretina.runs.documents import write_metrics
+from fedretina.results import model_file, warnings
+from fedretina.results.documents import write_metrics
 from fedretina_client.prepared import open_prepared, read_frozen
 from fedretina_client.service import Visit
 
@@ -21,7 +19,7 @@ def score_and_keep(visit: Visit, request: Finish) -> Tested:
     tuned, results = backbone_part(request.parameters), visit.site.results
     folder = results / visit.run_id if results else visit.folder
     if tuned or results:
-        stored.write_model(folder, card, data.cache.backbone.tensors() | tuned, head)
+        model_file.write_model(folder, card, data.cache.backbone.tensors() | tuned, head)
 
     def summary(logits: Array, threshold: float | None) -> Summary:
         labels, seed = data.test.labels, data.recipe.seed
@@ -30,7 +28,7 @@ def score_and_keep(visit: Visit, request: Finish) -> Tested:
     if tuned:
         # The route that `predict` takes, so that both give the same figures.
         pictures = [entry.picture for entry in read_frozen(visit.folder).manifest.of_split("test")]
-        logits = logits_of(stored.open_model(folder), pictures, visit.site.device)
+        logits = logits_of(model_file.open_model(folder), pictures, visit.site.device)
     else:
         logits = head.logits(data.test.rows)
     shared, alone = summary(logits, card.threshold), None

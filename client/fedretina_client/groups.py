@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedretina.core.errors import how_many
+from fedretina.core.records import Array
 from fedretina.data.manifest import Entry, column_key
-from fedretina.errors import how_many
-from fedretina.records import Array
 
 _YEARS = re.compile(r"(\d{1,3})([.,]\d*)?\s*(y|yrs?|years?)?", re.IGNORECASE)
 _OLDEST_BAND = 90

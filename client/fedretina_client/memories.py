@@ -6,9 +6,9 @@ or forgot in a crash, leaves no trace.
 
 from pathlib import Path
 
+from fedretina.core.records import pack, unpack
+from fedretina.core.storage import write_atomically
 from fedretina.learning.local import Memory
-from fedretina.records import pack, unpack
-from fedretina.storage import write_atomically
 
 
 def recall(folder: Path, number: int) -> Memory:

@@ -12,17 +12,17 @@ from typing import Literal
 
 import numpy as np
 
+from fedretina.core.progress import Progress, silent
+from fedretina.core.records import Array, Record, pack, unpack
+from fedretina.core.rows import Rows
+from fedretina.core.storage import write_atomically
 from fedretina.data.manifest import Manifest, Split, labels_of, patients_of
+from fedretina.encoders.backbone import Backbone, open_backbone
 from fedretina.features.cache import FeatureCache, Layer, Sample
-from fedretina.features.store import Rows
+from fedretina.features.samples import samples_by_split
 from fedretina.learning.examples import Examples
 from fedretina.learning.scope import input_layer
-from fedretina.learning.views import samples_by_split
-from fedretina.models.backbone import Backbone, open_backbone
-from fedretina.progress import Progress, silent
-from fedretina.records import Array, Record, pack, unpack
 from fedretina.settings.recipe import Recipe
-from fedretina.storage import write_atomically
 
 FILE_NAME = "frozen.safetensors"
 _ROWS = "rows.bin"

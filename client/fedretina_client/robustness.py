@@ -6,15 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from fedretina.core.records import Array
 from fedretina.data.manifest import labels_of, patients_of
-from fedretina.features.scoring import logits_by_view
+from fedretina.learning.model import logits_by_view
 from fedretina.metrics.summary import Summary, summarize
-from fedretina.models import stored
 from fedretina.protocol.messages import Audit, Audited
-from fedretina.records import Array
-from fedretina.runs import warnings
-from fedretina.runs.documents import write_metrics
-from fedretina.runs.robustness import shift_figures
+from fedretina.results import model_file, warnings
+from fedretina.results.documents import write_metrics
+from fedretina.results.robustness import shift_figures
 from fedretina_client.groups import large_groups
 from fedretina_client.service import Service, Visit
 
@@ -31,8 +30,8 @@ def audit(visit: Visit, request: Audit) -> Audited:
     )
     site.state.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=site.state) as folder:
-        stored.write_model(Path(folder), card, request.backbone, request.head)
-        model = stored.open_model(Path(folder))
+        model_file.write_model(Path(folder), card, request.backbone, request.head)
+        model = model_file.open_model(Path(folder))
         logits = logits_by_view(model, manifest.pictures(), request.views, site.device)
 
     def summaries(views: Sequence[int], rows: Array) -> tuple[Summary, ...]:

@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fedretina.errors import InputError
+from fedretina.core.errors import InputError
+from fedretina.core.records import Record
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.failures import BadRequestError, Failure
 from fedretina.protocol.messages import Request
-from fedretina.records import Record
 from fedretina_client.config import SiteConfig
 
 

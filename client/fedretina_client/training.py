@@ -4,16 +4,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fedretina.core.errors import OtherWeightsError
+from fedretina.core.records import Tensors
+from fedretina.core.seeding import generator
 from fedretina.data.manifest import SPLITS, labels_of
-from fedretina.errors import OtherWeightsError
-from fedretina.learning.head_learner import HeadLearner
-from fedretina.learning.local import train_locally
+from fedretina.encoders.backbone import pretrained
+from fedretina.learning.head import Scaling
+from fedretina.learning.local import HeadLearner, train_locally
 from fedretina.learning.moments import Moments, moments_of
 from fedretina.learning.probing import Probed, probe
-from fedretina.learning.scaling import Scaling
 from fedretina.learning.temperature import LossGrid
 from fedretina.metrics.summary import tally
-from fedretina.models.weights import pretrained
 from fedretina.protocol.failures import BadRequestError
 from fedretina.protocol.messages import (
     Census,
@@ -27,8 +28,6 @@ from fedretina.protocol.messages import (
     Validate,
     Validated,
 )
-from fedretina.records import Tensors
-from fedretina.seeding import generator
 from fedretina_client import memories
 from fedretina_client.finishing import score_and_keep
 from fedretina_client.prepared import (
@@ -134,8 +133,8 @@ def _learner(visit: Visit, parameters: Tensors, scaling: Scaling) -> "HeadLearne
     data = open_prepared(visit.folder)
     if data.recipe.scope == "head":
         return HeadLearner(parameters, scaling, data.train)
+    from fedretina.encoders.network import Network
     from fedretina.learning.network_learner import NetworkLearner
-    from fedretina.models.network import Network
 
     pipeline = data.cache.pipeline
     network = Network.load(data.cache.backbone, visit.site.device, pipeline.pooling)

@@ -10,28 +10,26 @@ from typing import get_args
 
 import pandas as pd
 
-from fedretina import prediction
+from fedretina.core.errors import InputError, RunError
+from fedretina.core.plugins import load_plugins
+from fedretina.core.records import Array
 from fedretina.data.screening import unreadable
-from fedretina.data.tasks import TASKS
 from fedretina.data.unlabelled import read_unlabelled
-from fedretina.errors import InputError, RunError
-from fedretina.imaging.canvas import Modality
-from fedretina.imaging.decode import UnreadableImageError
-from fedretina.imaging.pipeline import CLEAN, SIDE, View
+from fedretina.imaging.picture import UnreadableImageError
 from fedretina.imaging.preprocess import viewed
 from fedretina.imaging.shifts.registry import DEFAULT_SEVERITY, SHIFTS, Degrade, Shift
-from fedretina.metrics.calibration import ece, ece_sweep
-from fedretina.metrics.decisions import best_threshold, brier_score, sensitivity_specificity
-from fedretina.metrics.ranking import roc_auc
-from fedretina.models.stored import StoredModel, open_model
-from fedretina.plugins import load_plugins
-from fedretina.records import Array
-from fedretina.runs.tables import prediction_table
+from fedretina.learning.model import StoredModel
+from fedretina.metrics.calibration import brier_score, ece, ece_sweep
+from fedretina.metrics.discrimination import best_threshold, roc_auc, sensitivity_specificity
+from fedretina.results import prediction
+from fedretina.results.model_file import open_model
+from fedretina.results.tables import prediction_table
+from fedretina.settings.commands import Predicting, RobustnessSettings
 from fedretina.settings.fields import validated
-from fedretina.settings.predicting import Predicting
+from fedretina.settings.pipeline import CLEAN, SIDE, Modality, View
 from fedretina.settings.reading import Decoding
 from fedretina.settings.recipe import Labelling
-from fedretina.settings.scoring import Auditing
+from fedretina.settings.tasks import TASKS
 
 __all__ = [
     "InputError",
@@ -81,7 +79,9 @@ def load_model(run: str | PathLike[str]) -> Model:
 def shift_image(path: str | PathLike[str], shift: str, severity: int = DEFAULT_SEVERITY) -> Array:
     """The image's 8-bit pixels under a shift, as `robustness` has them before preprocessing."""
     load_plugins()
-    validated(Auditing, {"shifts": [shift], "severity": [severity]}, str)
+    validated(RobustnessSettings, {"severity": [severity]}, str)
+    if shift not in SHIFTS:
+        raise InputError(f"shift cannot be {shift!r}: choose one of {', '.join(SHIFTS)}.")
     pictures = read_unlabelled([Path(path)], Decoding()).pictures
     if len(pictures) > 1:
         raise InputError(f"{path} holds {len(pictures)} images. Give a file that holds one.")

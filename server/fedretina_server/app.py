@@ -6,12 +6,12 @@ from collections.abc import Callable
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedretina.errors import InputError, RunError
+from fedretina.core.errors import InputError, RunError
 from fedretina.report import write_report
-from fedretina.runs.folder import resumable
+from fedretina.results.folder import resumable
 from fedretina_server.bundle import read_run_config
 from fedretina_server.coordinator import coordinate
-from fedretina_server.grid_transport import GridTransport
+from fedretina_server.flower.grid_transport import GridTransport
 from fedretina_server.transport import Transport
 
 _LOG = logging.getLogger("flwr")

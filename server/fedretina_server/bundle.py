@@ -8,12 +8,11 @@ from typing import Any
 
 import tomli_w
 
-from fedretina.errors import InputError
+from fedretina.core.errors import InputError
+from fedretina.core.storage import write_atomically
 from fedretina.settings.files import by_field, read_toml
-from fedretina.settings.layers import compose
 from fedretina.settings.recipe import STRATEGIES
-from fedretina.settings.run import LOCAL_ONLY, Settings
-from fedretina.storage import write_atomically
+from fedretina.settings.run import LOCAL_ONLY, Settings, compose
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 import numpy as np
 from safetensors import SafetensorError
 
-from fedretina.errors import InputError
+from fedretina.core.errors import InputError
+from fedretina.core.records import Array, Record, pack, unpack
+from fedretina.core.storage import write_atomically
 from fedretina.protocol.messages import Census
-from fedretina.records import Array, Record, pack, unpack
-from fedretina.runs.folder import LEDGER
+from fedretina.results.folder import LEDGER
 from fedretina.settings.fields import flag
 from fedretina.settings.run import FREE_ON_RESUMING, Settings
-from fedretina.storage import write_atomically
 
 R = TypeVar("R", bound=Record)
 FORMAT = 1

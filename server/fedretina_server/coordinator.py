@@ -2,25 +2,24 @@
 
 from collections.abc import Mapping
 
+from fedretina.core.progress import Progress
+from fedretina.core.records import Tensors
+from fedretina.encoders.backbone import describe
 from fedretina.learning.head import Head
+from fedretina.learning.model import ModelCard
 from fedretina.learning.scope import backbone_part
 from fedretina.learning.temperature import calibrated
-from fedretina.metrics.comparison import without_joining
 from fedretina.metrics.curves import curves
-from fedretina.metrics.figures import Json, figures, point_figures
-from fedretina.metrics.ranking import youden_threshold
+from fedretina.metrics.discrimination import youden_threshold
+from fedretina.metrics.figures import Json, figures, point_figures, without_joining
 from fedretina.metrics.summary import Tally
-from fedretina.models import stored
-from fedretina.models.backbone import describe
-from fedretina.progress import Progress
 from fedretina.protocol.messages import Finish, Tested, Validate, Validated
-from fedretina.records import Tensors
-from fedretina.runs import documents, warnings
-from fedretina.runs.folder import Workspace
+from fedretina.results import documents, model_file, warnings
+from fedretina.results.folder import Workspace
 from fedretina.settings.files import to_toml
 from fedretina.settings.run import Settings
-from fedretina_server.federation import total
 from fedretina_server.preparation import prepare
+from fedretina_server.sites import total
 from fedretina_server.strategies.registry import strategy_named
 from fedretina_server.training import Fitted, Training
 from fedretina_server.transport import Transport
@@ -45,7 +44,7 @@ def coordinate(
     progress("Testing", 1, 1)
 
     folder = workspace.result
-    stored.write_model(folder, card, backbone, Head.of(fitted.parameters))
+    model_file.write_model(folder, card, backbone, Head.of(fitted.parameters))
     (folder / documents.CONFIG).write_text(to_toml(training.settings), encoding="utf-8")
     documents.write_rounds(folder, training.rounds)
     documents.write_metrics(folder, _metrics(training, fitted, card, validation, tested))
@@ -63,9 +62,9 @@ def _calibrated(training: Training, fitted: Fitted) -> Fitted:
     return Fitted(parameters=fitted.parameters | head.tensors(), chosen=chosen)
 
 
-def _card(training: Training, backbone: Tensors, validation: Tally) -> stored.ModelCard:
+def _card(training: Training, backbone: Tensors, validation: Tally) -> ModelCard:
     settings, spec = training.settings, training.backbone.spec
-    return stored.ModelCard(
+    return ModelCard(
         run_id=training.sites.run_id,
         task=settings.task,
         classes=settings.classes,
@@ -80,7 +79,7 @@ def _card(training: Training, backbone: Tensors, validation: Tally) -> stored.Mo
 def _metrics(
     training: Training,
     fitted: Fitted,
-    card: stored.ModelCard,
+    card: ModelCard,
     validation: Tally,
     tested: Mapping[str, Tested],
 ) -> Json:

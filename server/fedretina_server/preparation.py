@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 
-from fedretina.errors import DataError, RunError, WeightsError
-from fedretina.models.weights import pretrained
-from fedretina.progress import Progress
+from fedretina.core.errors import DataError, RunError, WeightsError
+from fedretina.core.progress import Progress
+from fedretina.encoders.backbone import pretrained
 from fedretina.protocol.checks import Dimensions
 from fedretina.protocol.messages import Census, Prepare
-from fedretina.runs import warnings
-from fedretina.runs.folder import Workspace
+from fedretina.results import warnings
+from fedretina.results.folder import Workspace
 from fedretina.settings.run import Settings
 from fedretina_server.checkpoints import Checkpoints
-from fedretina_server.federation import Federation
+from fedretina_server.sites import Sites
 from fedretina_server.training import Training
 from fedretina_server.transport import Transport
 
@@ -25,7 +25,7 @@ def prepare(
     dimensions = Dimensions(
         len(settings.classes), backbone.spec.architecture.widths[settings.features]
     )
-    sites = Federation(transport, workspace.run_id, settings, dimensions)
+    sites = Sites(transport, workspace.run_id, settings, dimensions)
     if ledger:
         if any(c.fingerprint != backbone.spec.fingerprint for c in ledger.census.values()):
             raise WeightsError("The run began with other weights. Resume it with the same ones.")

@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from pydantic import Field
 
-from fedretina.learning.head import Head
+from fedretina.core.records import Record, Tensors
+from fedretina.core.seeding import generator
+from fedretina.learning.head import Head, Scaling
 from fedretina.learning.local import LocalPlan, LocalResult
-from fedretina.learning.scaling import Scaling
+from fedretina.learning.scope import tuned_tensors
 from fedretina.metrics.figures import Json, point_figures
-from fedretina.protocol.messages import Step, Stepped
-from fedretina.records import Record, Tensors
-from fedretina.seeding import generator
-from fedretina_server.federation import total
-from fedretina_server.starting import starting_point
+from fedretina.protocol.messages import Describe, Step, Stepped
+from fedretina_server.sites import total
+from fedretina_server.strategies.exact import starting_head
 from fedretina_server.training import Fitted, Training
 
 USUAL_ROUNDS = {"head": 30, "last-block": 10, "all": 10}
@@ -27,7 +27,7 @@ class _Best(Record):
     site_losses: dict[str, float]
 
 
-class _Standing(Record):
+class _RoundState(Record):
     done: int = 0
     shared: Tensors
     best: _Best | None = None
@@ -67,26 +67,26 @@ class RoundStrategy(ABC):
         rounds = training.planned_rounds(USUAL_ROUNDS[training.settings.scope])
         start, scaling = starting_point(training)
         self.begin(training, start)
-        standing = training.checkpoints.recall("rounds", _Standing)
-        standing = standing or _Standing(shared=start, strategy=self.state)
-        self.state = standing.strategy
+        state = training.checkpoints.recall("rounds", _RoundState)
+        state = state or _RoundState(shared=start, strategy=self.state)
+        self.state = state.strategy
         training.sites.cost()
-        training.progress("Training", standing.done, rounds)
-        while standing.done < rounds:
-            standing = self._round(training, standing, scaling)
-            training.checkpoint(rounds=standing)
-            training.progress("Training", standing.done, rounds)
+        training.progress("Training", state.done, rounds)
+        while state.done < rounds:
+            state = self._round(training, state, scaling)
+            training.checkpoint(rounds=state)
+            training.progress("Training", state.done, rounds)
         # Each exchange validates the round before it, so the last round needs one more.
-        validate = Step(round=rounds + 1, parameters=standing.shared, scaling=scaling)
-        best = _validated(training, standing, training.sites.ask_all(validate))
+        validate = Step(round=rounds + 1, parameters=state.shared, scaling=scaling)
+        best = _validated(training, state, training.sites.ask_all(validate))
         assert best is not None
         head = scaling.fold(Head.of(best.parameters))
         return Fitted(parameters=best.parameters | head.tensors(), chosen={"round": best.round})
 
-    def _round(self, training: Training, standing: _Standing, scaling: Scaling) -> _Standing:
-        settings, number, plan = training.settings, standing.done + 1, self.plan(training)
+    def _round(self, training: Training, state: _RoundState, scaling: Scaling) -> _RoundState:
+        settings, number, plan = training.settings, state.done + 1, self.plan(training)
         able = [name for name, census in training.census.items() if census.train.any()]
-        validate = Step(round=number, parameters=standing.shared, scaling=scaling)
+        validate = Step(round=number, parameters=state.shared, scaling=scaling)
         train = validate.replace(plan=plan)
         # A site with nothing to validate is still asked where a quorum must count it.
         asked = [
@@ -94,19 +94,19 @@ class RoundStrategy(ABC):
         ]
         requests = dict.fromkeys(asked, validate)
         for name in sample_sites(able, settings.fraction, settings.seed, number):
-            remembered = standing.remembered.get(name)
+            remembered = state.remembered.get(name)
             requests[name] = train.replace(remembered=remembered) if remembered else train
         replies = training.sites.ask(requests)
 
-        best = _validated(training, standing, replies)
+        best = _validated(training, state, replies)
         results = {name: reply.trained for name, reply in replies.items() if reply.trained}
-        shared = self.aggregate(standing.shared, results) if results else standing.shared
+        shared = self.aggregate(state.shared, results) if results else state.shared
         training.rounds.append(_record(number, results) | training.sites.cost())
-        return _Standing(
+        return _RoundState(
             done=number,
             shared=shared,
             best=best,
-            remembered=standing.remembered
+            remembered=state.remembered
             | dict.fromkeys(results if plan.needs_memory else (), number),
             strategy=self.state,
         )
@@ -121,20 +121,20 @@ def sample_sites(names: Sequence[str], fraction: float, seed: int, number: int) 
 
 
 def _validated(
-    training: Training, standing: _Standing, replies: Mapping[str, Stepped]
+    training: Training, state: _RoundState, replies: Mapping[str, Stepped]
 ) -> _Best | None:
     """Records the shared model's validation, and returns the best model so far."""
-    if standing.done:
+    if state.done:
         validation = total(reply.validation for reply in replies.values())
         training.rounds[-1]["validation"] = point_figures(validation, training.settings.classes)
     elif training.settings.start != "exact":
         return None
-    weights, best = training.class_weights, standing.best
+    weights, best = training.class_weights, state.best
     losses = {n: float(reply.validation.class_losses[0] @ weights) for n, reply in replies.items()}
     # Two rounds are compared on the sites that scored both.
     if best and sum(losses[n] - best.site_losses[n] for n in losses if n in best.site_losses) > 0:
         return best
-    return _Best(round=standing.done, parameters=standing.shared, site_losses=losses)
+    return _Best(round=state.done, parameters=state.shared, site_losses=losses)
 
 
 def _record(number: int, results: Mapping[str, LocalResult]) -> Json:
@@ -146,3 +146,35 @@ def _record(number: int, results: Mapping[str, LocalResult]) -> Json:
         "train_loss": float(np.average(list(losses.values()), weights=sizes)) if results else None,
         "site_losses": losses,
     }
+
+
+class Start(Record):
+    # The head takes scaled features.
+    head: Head
+    scaling: Scaling
+
+
+def starting_point(training: Training) -> tuple[Tensors, Scaling]:
+    tuned = tuned_tensors(training.backbone, training.settings)
+    start = training.once("start", Start, lambda: _start(training))
+    # A head alone stays in float64; beside a backbone it takes that backbone's type.
+    kind = np.float32 if tuned else np.float64
+    return tuned | {k: v.astype(kind) for k, v in start.head.tensors().items()}, start.scaling
+
+
+def _start(training: Training) -> Start:
+    settings, shape = training.settings, (len(training.settings.classes), training.width)
+    if settings.start == "exact":
+        solution = starting_head(training)
+        return Start(head=solution.head, scaling=solution.scaling)
+    head = Head.zeros(*shape)
+    if settings.start == "random":
+        # As torch draws a new linear layer.
+        rng, bound = generator("head", settings.seed), training.width**-0.5
+        head = Head(
+            weight=rng.uniform(-bound, bound, shape), bias=rng.uniform(-bound, bound, shape[0])
+        )
+    if not settings.standardize:
+        return Start(head=head, scaling=Scaling.identity(training.width))
+    moments = total(training.sites.ask_all(Describe()).values())
+    return Start(head=head, scaling=moments.scaling(standardize=True))

@@ -7,8 +7,8 @@ leaves, the strategy starts over, and gives just what a run of the remaining sit
 from collections.abc import Callable
 from typing import TypeVar
 
+from fedretina.core.records import Record
 from fedretina.protocol.messages import Request
-from fedretina.records import Record
 from fedretina_server.training import Training
 
 R = TypeVar("R", bound=Record)

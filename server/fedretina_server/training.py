@@ -4,17 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
-from fedretina.errors import DataError
+from fedretina.core.errors import DataError
+from fedretina.core.progress import Progress
+from fedretina.core.records import Array, Record, Tensors
+from fedretina.encoders.backbone import Backbone
 from fedretina.learning.examples import class_weights
 from fedretina.learning.temperature import LossGrid
 from fedretina.metrics.figures import Json
-from fedretina.models.backbone import Backbone
-from fedretina.progress import Progress
 from fedretina.protocol.messages import Census
-from fedretina.records import Array, Record, Tensors
 from fedretina.settings.run import Settings
 from fedretina_server.checkpoints import Checkpoints, Ledger
-from fedretina_server.federation import Federation, total
+from fedretina_server.sites import Sites, total
 
 R = TypeVar("R", bound=Record)
 
@@ -25,7 +25,7 @@ class Training:
 
     settings: Settings
     backbone: Backbone
-    sites: Federation
+    sites: Sites
     census: dict[str, Census]
     # The sites whose images make up the objective.
     members: list[str]

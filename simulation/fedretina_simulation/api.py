@@ -8,12 +8,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from fedretina.plugins import load_plugins
-from fedretina.runs.documents import read_metrics
+from fedretina.core.plugins import load_plugins
+from fedretina.results.documents import read_metrics
+from fedretina.settings.commands import RobustnessSettings
 from fedretina.settings.fields import validated
-from fedretina.settings.layers import compose
-from fedretina.settings.run import Settings
-from fedretina.settings.scoring import Auditing
+from fedretina.settings.run import Settings, compose
 from fedretina_server.strategies.fedavg import FedAvg
 from fedretina_server.strategies.fedprox import FedProx
 from fedretina_simulation import local_runs
@@ -57,7 +56,7 @@ def robustness(
     **options: Any,
 ) -> dict[str, Any]:
     load_plugins()
-    settings = validated(Auditing, options)
+    settings = validated(RobustnessSettings, options)
     run_robustness(Path(run), _folders(data), Path(out), settings, overwrite=overwrite)
     return read_metrics(Path(out))
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from fedretina.progress import Progress
-from fedretina.runs.folder import check_free
-from fedretina.settings.layers import compose
-from fedretina.settings.scoring import Auditing
+from fedretina.core.progress import Progress
+from fedretina.results.folder import check_free
+from fedretina.settings.commands import RobustnessSettings
+from fedretina.settings.run import compose
 from fedretina.synthetic.fundus_folder import write_fundus_folder
 from fedretina.synthetic.oct_folder import write_oct_folder
 from fedretina_simulation.local_runs import simulate, train
@@ -51,7 +51,7 @@ def _fundus_half(out: Path, seed: int, overwrite: bool, progress: Progress) -> N
     progress("Drawing synthetic photographs", len(folders), len(folders))
     settings = compose({"data": folders[:1], "task": "dr", "seed": seed, "val_fraction": 0.15})
     train(settings, out / _FUNDUS, overwrite=overwrite, progress=progress)
-    test = Auditing(seed=seed, group_by="camera", min_group=5)
+    test = RobustnessSettings(seed=seed, group_by="camera", min_group=5)
     robustness(
         out / _FUNDUS, folders[1:], out / _ROBUSTNESS, test, overwrite=overwrite, progress=progress
     )

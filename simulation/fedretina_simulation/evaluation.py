@@ -5,23 +5,23 @@ from pathlib import Path
 
 import numpy as np
 
+from fedretina.core.errors import DataError
+from fedretina.core.progress import Progress, silent
 from fedretina.data.manifest import Manifest, labels_of, patients_of
-from fedretina.errors import DataError
-from fedretina.features.scoring import logits_of, probabilities_of
+from fedretina.learning.model import ModelCard, logits_of, probabilities_of
 from fedretina.metrics.curves import curves
 from fedretina.metrics.figures import figures
 from fedretina.metrics.summary import summarize
-from fedretina.models.stored import ModelCard, open_model
-from fedretina.progress import Progress, silent
 from fedretina.report import write_report
-from fedretina.runs import warnings
-from fedretina.runs.documents import write_metrics
-from fedretina.runs.folder import staged
-from fedretina.runs.tables import write_findings, write_test_predictions
+from fedretina.results import warnings
+from fedretina.results.documents import write_metrics
+from fedretina.results.folder import staged
+from fedretina.results.model_file import open_model
+from fedretina.results.tables import write_findings, write_test_predictions
+from fedretina.settings.commands import Scoring
 from fedretina.settings.reading import Reading
-from fedretina.settings.scoring import Scoring
-from fedretina_client.unseen import unseen_images
-from fedretina_server.federation import total
+from fedretina_client.fitted import unseen_images
+from fedretina_server.sites import total
 from fedretina_simulation.sites import pooled, site_names
 
 

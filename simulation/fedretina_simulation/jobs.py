@@ -7,23 +7,23 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
+from fedretina.core.plugins import load_plugins
+from fedretina.core.progress import Progress
+from fedretina.core.records import Record, pack, unpack
+from fedretina.core.storage import cache_root, write_atomically
 from fedretina.data.manifest import Manifest
-from fedretina.plugins import load_plugins
-from fedretina.progress import Progress
-from fedretina.records import Record, pack, unpack
-from fedretina.runs.folder import Workspace
+from fedretina.results.folder import Workspace
+from fedretina.settings.commands import RobustnessSettings
 from fedretina.settings.run import Settings
-from fedretina.settings.scoring import Auditing
-from fedretina.storage import cache_root, write_atomically
 from fedretina_client.config import SiteConfig
-from fedretina_server.audit import audit
 from fedretina_server.coordinator import coordinate
+from fedretina_server.robustness import coordinate_robustness
 from fedretina_server.transport import Transport
 
 
 class RobustnessTest(Record):
     run: Path
-    settings: Auditing
+    settings: RobustnessSettings
 
 
 class Job(Record):
@@ -62,7 +62,9 @@ class Job(Record):
         if isinstance(self.work, Settings):
             coordinate(self.work, transport, self.workspace, progress)
         else:
-            audit(self.work.run, self.work.settings, transport, self.workspace, progress)
+            coordinate_robustness(
+                self.work.run, self.work.settings, transport, self.workspace, progress
+            )
 
     def site(self, number: int) -> SiteConfig:
         work, state = self.work, self._state(number)

@@ -3,19 +3,18 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from fedretina.core.progress import Progress, silent
 from fedretina.data.manifest import Manifest
-from fedretina.features.scoring import logits_of, probabilities_of
-from fedretina.models.stored import open_model
-from fedretina.models.weights import pretrained
-from fedretina.progress import Progress, silent
+from fedretina.encoders.backbone import pretrained
+from fedretina.learning.model import logits_of, probabilities_of
 from fedretina.report import write_report
-from fedretina.runs.folder import Workspace, resumable
-from fedretina.runs.tables import write_findings, write_split, write_test_predictions
+from fedretina.results.folder import Workspace, resumable
+from fedretina.results.model_file import open_model
+from fedretina.results.tables import write_findings, write_split, write_test_predictions
 from fedretina.settings.run import Settings
 from fedretina_client.prepared import cache_for, needed_by
 from fedretina_server.strategies.registry import strategy_named
-from fedretina_simulation.filling import fill
-from fedretina_simulation.runners import Runner, in_this_process, on_ray
+from fedretina_simulation.runners import Runner, fill, in_this_process, on_ray
 from fedretina_simulation.sites import federated_sites, folder_sites, pooled
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedretina.core.errors import InputError, examples
+from fedretina.core.records import Array
+from fedretina.core.seeding import generator, stable_hash
 from fedretina.data.manifest import Entry, Manifest, in_order, labels_of
-from fedretina.errors import InputError, examples
-from fedretina.records import Array
-from fedretina.seeding import generator, stable_hash
 
 
 def partition(manifest: Manifest, scheme: str, clients: int, seed: int) -> dict[str, Manifest]:

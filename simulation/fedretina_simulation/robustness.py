@@ -4,22 +4,21 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
+from fedretina.core.errors import InputError
+from fedretina.core.progress import Progress, silent
 from fedretina.data.manifest import Manifest
-from fedretina.errors import InputError
 from fedretina.features.cache import FeatureCache, samples_of
-from fedretina.models.stored import open_model
-from fedretina.progress import Progress, silent
 from fedretina.report import write_report
 from fedretina.report.local import write_sample
-from fedretina.runs.folder import resumable
-from fedretina.runs.robustness import headline_views
-from fedretina.runs.tables import write_findings
-from fedretina.settings.scoring import Auditing
-from fedretina_server.audit import audit_views
+from fedretina.results.folder import resumable
+from fedretina.results.model_file import open_model
+from fedretina.results.robustness import headline_views
+from fedretina.results.tables import write_findings
+from fedretina.settings.commands import RobustnessSettings
+from fedretina_server.robustness import robustness_views
 from fedretina_simulation.evaluation import unseen_sites
-from fedretina_simulation.filling import fill
 from fedretina_simulation.jobs import RobustnessTest
-from fedretina_simulation.runners import in_this_process, on_ray
+from fedretina_simulation.runners import fill, in_this_process, on_ray
 from fedretina_simulation.sites import pooled
 
 
@@ -27,13 +26,13 @@ def robustness(
     run: Path,
     data: Sequence[Path],
     out: Path,
-    settings: Auditing,
+    settings: RobustnessSettings,
     *,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> None:
     model = open_model(run)
-    views = audit_views(model.card, settings)
+    views = robustness_views(model.card, settings)
     sites, _ = unseen_sites(run, model.card, data, settings, progress)
     everything = pooled(sites)
     _check_column(everything, settings.group_by)

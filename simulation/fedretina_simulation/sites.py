@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from fedretina.core.errors import InputError
+from fedretina.core.progress import Progress, silent
 from fedretina.data.dataset import read_manifest
 from fedretina.data.manifest import Manifest, in_order
-from fedretina.errors import InputError
-from fedretina.progress import Progress, silent
-from fedretina.runs.warnings import about_sites
+from fedretina.results.warnings import about_sites
 from fedretina.settings.run import Settings
 from fedretina_simulation.partitions import by_site_column, partition
 

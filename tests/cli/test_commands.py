@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedretina.runs.documents import read_rounds
+from fedretina.results.documents import read_rounds
 from local import head, metrics
 
 

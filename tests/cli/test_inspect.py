@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from clinic_files import encoded, picture, write, write_dicom, write_images
-from fedretina.runs.documents import read_metrics
+from fedretina.results.documents import read_metrics
 
 
 def inspected(cli, *arguments):

@@ -8,7 +8,7 @@ import torchvision
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.failures import Failure
 from fedretina.protocol.messages import Census, Describe, Prepare
-from fedretina.settings.layers import compose
+from fedretina.settings.run import compose
 from fedretina.synthetic.oct_folder import write_oct_folder
 from fedretina_client.config import from_node_config
 from fedretina_client.training import TRAINING
@@ -77,7 +77,7 @@ def test_a_whole_run_on_a_warm_cache_imports_no_torch(oct_run, oct_sites, tmp_pa
 import sys
 from pathlib import Path
 import fedretina_client.app, fedretina_server.app
-from fedretina.settings.layers import compose
+from fedretina.settings.run import compose
 from fedretina_simulation.local_runs import train
 train(compose({"data": sys.argv[2:], "strategy": "fedprox"}), Path(sys.argv[1]))
 print("torch" in sys.modules)

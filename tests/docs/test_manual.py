@@ -127,7 +127,7 @@ def test_no_other_page_has_python_that_nothing_runs():
     assert [page.name for page in PAGES if blocks(page, "python")] == ["python.md"]
 
 
-@pytest.mark.parametrize("module", ["calibration", "decisions", "ranking"])
+@pytest.mark.parametrize("module", ["calibration", "discrimination"])
 def test_the_metrics_own_examples_hold(module):
     result = doctest.testmod(importlib.import_module(f"fedretina.metrics.{module}"))
     assert (result.failed, result.attempted > 0) == (0, True)

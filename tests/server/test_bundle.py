@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from flwr.cli.build import build_fab_from_disk
 
-from fedretina.errors import InputError
+from fedretina.core.errors import InputError
 from fedretina_server.bundle import flower_app_table, read_run_config
 
 ROOT = Path(__file__).parents[2]

@@ -5,10 +5,10 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.proto.node_pb2 import NodeInfo
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedretina.errors import RunError
+from fedretina.core.errors import RunError
 from fedretina.protocol.envelope import Envelope
-from fedretina_server import grid_transport
-from fedretina_server.grid_transport import GridTransport
+from fedretina_server.flower import grid_transport
+from fedretina_server.flower.grid_transport import GridTransport
 
 REQUEST = Envelope(run_id="ab" * 16, holds="Prepare", payload=b"")
 

@@ -6,14 +6,14 @@ import itertools
 import numpy as np
 import pytest
 
-from fedretina.errors import InputError, RunError
+from fedretina.core.errors import InputError, RunError
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.messages import Stepped
-from fedretina.runs.documents import read_rounds
-from fedretina.runs.folder import resumable
-from fedretina.settings.layers import compose
+from fedretina.results.documents import read_rounds
+from fedretina.results.folder import resumable
+from fedretina.settings.run import compose
 from fedretina_server.transport import Undelivered
-from fedretina_simulation.direct_transport import DirectTransport
+from fedretina_simulation.runners import DirectTransport
 from fedretina_simulation.sites import federated_sites
 from local import federate, head, metrics
 

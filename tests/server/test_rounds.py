@@ -4,9 +4,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from fedretina.errors import RunError
-from fedretina.runs.documents import read_rounds
-from fedretina.settings.layers import compose
+from fedretina.core.errors import RunError
+from fedretina.results.documents import read_rounds
+from fedretina.settings.run import compose
 from fedretina_server.rounds import sample_sites
 from fedretina_server.strategies.fedavg import weighted_mean
 from fedretina_simulation.sites import federated_sites

@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
+from fedretina.core.errors import InputError
 from fedretina.data.manifest import Manifest, labels_of
-from fedretina.errors import InputError
 from fedretina.features.cache import samples_of
-from fedretina.models.stored import open_model
-from fedretina.settings.layers import compose
+from fedretina.results.model_file import open_model
+from fedretina.settings.run import compose
 from fedretina_client.prepared import cache_for
 from fedretina_simulation import jobs
-from fedretina_simulation.direct_transport import DirectTransport
 from fedretina_simulation.local_runs import train
 from fedretina_simulation.partitions import partition
+from fedretina_simulation.runners import DirectTransport
 from fedretina_simulation.sites import federated_sites, pooled
 from local import federate, head, metrics
 

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedretina.data.manifest import Entry, Manifest, Picture
-from fedretina.errors import InputError
+from fedretina.core.errors import InputError
+from fedretina.data.manifest import Entry, Manifest
+from fedretina.imaging.picture import Picture
 from fedretina_simulation.partitions import assign, partition
 
 KERMANY_LABELS = np.repeat(range(4), [37205, 11348, 8616, 26315])

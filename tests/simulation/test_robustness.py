@@ -5,16 +5,17 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from fedretina.data.manifest import Entry, Picture, labels_of
-from fedretina.features.scoring import logits_by_view, probabilities_of
-from fedretina.imaging.pipeline import CLEAN, View
+from fedretina.data.manifest import Entry, labels_of
+from fedretina.imaging.picture import Picture
+from fedretina.learning.model import logits_by_view, probabilities_of
 from fedretina.metrics.calibration import ece_sweep
-from fedretina.models.stored import open_model
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.failures import Failure
 from fedretina.protocol.messages import Prepare
-from fedretina.settings.layers import compose
+from fedretina.results.model_file import open_model
+from fedretina.settings.pipeline import CLEAN, View
 from fedretina.settings.reading import Reading
+from fedretina.settings.run import compose
 from fedretina_client.config import from_node_config
 from fedretina_client.groups import large_groups
 from fedretina_client.roles import reply_to

@@ -6,9 +6,9 @@ import pytest
 import torch
 import torchvision
 
-from fedretina.errors import RunError
+from fedretina.core.errors import RunError
 from fedretina.learning.network_learner import NetworkLearner
-from fedretina.runs.documents import read_rounds
+from fedretina.results.documents import read_rounds
 from fedretina.settings.presets import PRESETS
 from fedretina_client import training
 from local import federate, head, metrics, weights
@@ -61,7 +61,7 @@ def test_tuning_starts_from_the_exact_head(oct_sites, tmp_path, features):
 
 @pytest.mark.slow
 def test_the_authors_preset_trains_every_batchnorm_and_one_block(oct_sites, tmp_path):
-    from fedretina.models.weights import pretrained
+    from fedretina.encoders.backbone import pretrained
 
     torch.save(torchvision.models.resnet18().state_dict(), tmp_path / "v1.pth")
     options = PRESETS["oct-authors"] | QUICK | {"clients": 2, "weights": tmp_path / "v1.pth"}

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedretina.processes import end_session
-from fedretina_simulation.engine import gpu_share
+from fedretina.core.processes import end_session
+from fedretina_simulation.flower.engine import gpu_share
 from flower import BIN, free_ports
 from local import federate, head
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from deployed import SITES
-from fedretina.offline import FLOWER_ENVIRONMENT
+from fedretina.core.offline import FLOWER_ENVIRONMENT
 from local import metrics
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]

@@ -20,14 +20,14 @@ from connect_proxy import connect_proxy
 from deployed import SITES, SIX_ROUNDS, Deployment, as_flags, assert_same_model
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.messages import Census, Prepare
-from fedretina.runs.documents import read_rounds
-from fedretina.settings.layers import compose
+from fedretina.results.documents import read_rounds
+from fedretina.settings.federation import OwnCertificate
+from fedretina.settings.run import compose
 from fedretina_server.bundle import bundle_project
-from fedretina_server.deployment.control import connected, synchronize
-from fedretina_server.deployment.endpoint import OwnCertificate
 from fedretina_server.deployment.folder import FederationFolder
-from fedretina_server.deployment.hosting import acquire, grid_of, submit
-from fedretina_server.grid_transport import GridTransport
+from fedretina_server.flower.control import connected, synchronize
+from fedretina_server.flower.grid_transport import GridTransport
+from fedretina_server.flower.hosting import acquire, grid_of, submit
 from flower import wait_until
 from local import federate, metrics
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from deployed import Processes, environment
-from fedretina.processes import free_port
+from fedretina.core.processes import free_port
 from flower import BIN, wait_until
 from local import metrics
 

@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from fedretina.runs.documents import read_rounds
-from fedretina.settings.layers import compose
+from fedretina.results.documents import read_rounds
+from fedretina.settings.run import compose
 from fedretina_simulation.local_runs import simulate
 from flower import flower_federation
 from local import metrics, weights

@@ -8,8 +8,8 @@ import numpy as np
 import psutil
 import pytest
 
-from fedretina.errors import RunError
-from fedretina.settings.layers import compose
+from fedretina.core.errors import RunError
+from fedretina.settings.run import compose
 from fedretina_simulation.local_runs import simulate
 from fedretina_simulation.runners import on_ray
 from flower import wait_until

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from deployed import SITES, SIX_ROUNDS, Deployment, as_flags, assert_same_model
-from fedretina.runs.documents import read_rounds
-from fedretina_server.deployment.endpoint import OwnCertificate
+from fedretina.results.documents import read_rounds
+from fedretina.settings.federation import OwnCertificate
 from flower import wait_until
 from local import federate, metrics
 

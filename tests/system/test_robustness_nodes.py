@@ -8,10 +8,10 @@ from sklearn.metrics import roc_auc_score
 
 from deployed import Deployment
 from fedretina.data.manifest import labels_of
-from fedretina.features.scoring import logits_by_view, probabilities_of
-from fedretina.models.stored import open_model
-from fedretina.settings.scoring import Auditing
-from fedretina_server.audit import audit_views
+from fedretina.learning.model import logits_by_view, probabilities_of
+from fedretina.results.model_file import open_model
+from fedretina.settings.commands import RobustnessSettings
+from fedretina_server.robustness import robustness_views
 from fedretina_simulation.evaluation import unseen_sites
 from local import metrics
 
@@ -42,8 +42,10 @@ def test_three_nodes_give_what_one_site_with_all_the_images_gives(
         metrics(tmp_path / "three"),
         open_model(model_file),
     )
-    (manifest,) = unseen_sites(model_file, model.card, [everything], Auditing())[0].values()
-    views = audit_views(model.card, Auditing())
+    (manifest,) = unseen_sites(model_file, model.card, [everything], RobustnessSettings())[
+        0
+    ].values()
+    views = robustness_views(model.card, RobustnessSettings())
     assert three["test"]["n"] == len(labels)
     for view, logits in zip(
         views, logits_by_view(model, manifest.pictures(), views, "cpu"), strict=True

@@ -9,14 +9,15 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Literal
 
+from fedretina.core.errors import DataError, InputError, RunError
+from fedretina.core.progress import Progress
+from fedretina.core.storage import CACHE_VARIABLE, cache_root
 from fedretina.data.manifest import Manifest
-from fedretina.enrolment.documents import RENEWAL_NOTICE
-from fedretina.enrolment.keys import key_fingerprint
-from fedretina.errors import DataError, InputError, RunError
-from fedretina.progress import Progress
-from fedretina.storage import CACHE_VARIABLE, cache_root
-from fedretina_client.deployment import contact, readiness
+from fedretina.protocol.enrolment import RENEWAL_NOTICE
+from fedretina.protocol.keys import key_fingerprint
+from fedretina_client.deployment import readiness
 from fedretina_client.deployment.folder import SiteFolder
+from fedretina_client.flower import contact
 from fedretina_client.prepared import without_rare_classes
 
 # Generous bounds on what the cache keeps of an image: features, activations, or pixels.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from fedretina.records import Record
+from fedretina.core.records import Record
 
 # By the last name in a field's path. The tests preview every kind of reply.
 MEANINGS = {

@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import tomli_w
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fedretina.enrolment.documents import KIT, Card, Kit, read_document, write_document
-from fedretina.enrolment.keys import check_private, new_key, private_folder, write_secret
-from fedretina.errors import DataError, InputError
-from fedretina_client.deployment.policy import Policy, commented_toml
+from fedretina.core.errors import DataError, InputError
+from fedretina.protocol.enrolment import KIT, Card, Kit, read_document, write_document
+from fedretina.protocol.keys import check_private, new_key, private_folder, write_secret
+from fedretina.settings.files import FORMAT
+from fedretina.settings.policy import Policy
+from fedretina.settings.reading import Reading
 
 
 @dataclass(frozen=True)
@@ -93,3 +96,27 @@ class SiteFolder:
         if not isinstance(key, ec.EllipticCurvePrivateKey):
             raise InputError(f"{self.key_file} is damaged. Restore it, or set up a new folder.")
         return key
+
+
+def commented_toml(policy: Policy) -> str:
+    """Every setting under its description, to be edited by hand."""
+    values = policy.model_dump(mode="json")
+    lines = [
+        "# What this site allows. A change needs no restart, except to `proxy`.",
+        f"format = {FORMAT}",
+    ]
+    for name in sorted(values, key=lambda name: name in Reading.model_fields):
+        value, key = values[name], name.replace("_", "-")
+        lines += ["", f"# {Policy.model_fields[name].description}"]
+        unset = value is None or value in ([], {})
+        lines.append(f"# {key} =" if unset else f"{key} = {_inline(value)}")
+    return "\n".join(lines) + "\n"
+
+
+def _inline(value: object) -> str:
+    """On one line: a table of its own would swallow every key below it."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_inline(k)} = {_inline(v)}" for k, v in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    return tomli_w.dumps({"v": value}).removeprefix("v = ").strip()

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from fedretina.core.progress import Notify
 from fedretina.protocol import messages
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.failures import Failure, RefusedError
-from fedretina.service_log import Tell
+from fedretina.settings.policy import Policy
 from fedretina_client.config import NodeSettings, SiteConfig, from_node_config
 from fedretina_client.deployment.audit_log import record
 from fedretina_client.deployment.folder import SiteFolder
-from fedretina_client.deployment.policy import Policy
 from fedretina_client.deployment.rules import check_request
 from fedretina_client.roles import reply_to
 from fedretina_client.service import log_failure, open_request
@@ -32,7 +32,7 @@ def site_config(folder: SiteFolder, policy: Policy, model: str) -> SiteConfig:
 @dataclass(frozen=True)
 class Gate:
     folder: SiteFolder
-    tell: Tell
+    tell: Notify
 
     def reply(self, envelope: Envelope) -> Envelope:
         run = envelope.run_id

@@ -7,27 +7,27 @@ from pathlib import Path
 
 import numpy as np
 
+from fedretina.core.errors import DataError
+from fedretina.core.progress import Progress
+from fedretina.core.records import Array, Record
+from fedretina.core.seeding import generator
 from fedretina.data.manifest import labels_of, patients_of
-from fedretina.data.tasks import TASKS
-from fedretina.errors import DataError
-from fedretina.imaging.pipeline import CLEAN
+from fedretina.features.samples import shifted_views
 from fedretina.learning.examples import class_weights
 from fedretina.learning.head import Head
 from fedretina.learning.local import LocalPlan
+from fedretina.learning.model import ModelCard
 from fedretina.learning.scope import tuned_tensors
-from fedretina.learning.views import shifted_views
 from fedretina.metrics.summary import Summary, summarize
-from fedretina.models.stored import ModelCard
-from fedretina.progress import Progress
 from fedretina.protocol import messages
 from fedretina.protocol.failures import Failure
-from fedretina.records import Array, Record
-from fedretina.seeding import generator
+from fedretina.settings.pipeline import CLEAN
+from fedretina.settings.policy import Policy
 from fedretina.settings.recipe import SOLVERS, Recipe
+from fedretina.settings.tasks import TASKS
 from fedretina_client import training
 from fedretina_client.deployment.folder import SiteFolder
 from fedretina_client.deployment.gate import site_config
-from fedretina_client.deployment.policy import Policy
 from fedretina_client.deployment.readiness import backbone_of, images_of, usual_recipes
 from fedretina_client.groups import large_groups
 from fedretina_client.prepared import cache_for, fill_cache

@@ -2,18 +2,17 @@
 
 from importlib.metadata import version
 
+from fedretina.core.errors import InputError
+from fedretina.core.progress import Progress
 from fedretina.data.dataset import read_manifest, read_test_images
 from fedretina.data.manifest import Manifest
-from fedretina.enrolment.documents import KIT, Kit
-from fedretina.errors import InputError
-from fedretina.models.backbone import Backbone
-from fedretina.models.weights import pretrained
-from fedretina.progress import Progress
+from fedretina.encoders.backbone import Backbone, pretrained
+from fedretina.protocol.enrolment import KIT, Kit
 from fedretina.protocol.envelope import VERSION
 from fedretina.settings.fields import validated
+from fedretina.settings.policy import Policy
 from fedretina.settings.recipe import Recipe
 from fedretina_client.deployment.folder import SiteFolder
-from fedretina_client.deployment.policy import Policy
 from fedretina_client.prepared import fill_cache
 
 _FLOWER = "1.39."

@@ -5,13 +5,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from fedretina.core.records import shapes_of
 from fedretina.data.manifest import column_key
-from fedretina.imaging.pipeline import CLEAN, input_size
+from fedretina.encoders.backbone import describe, open_backbone
+from fedretina.features.samples import shifted_views
 from fedretina.learning.head import Head
 from fedretina.learning.local import LocalPlan
 from fedretina.learning.scope import backbone_part, tuned_tensors
-from fedretina.learning.views import shifted_views
-from fedretina.models.backbone import describe, open_backbone
 from fedretina.protocol.failures import RefusedError, Rule
 from fedretina.protocol.messages import (
     Audit,
@@ -23,9 +23,9 @@ from fedretina.protocol.messages import (
     Step,
     Validate,
 )
-from fedretina.records import shapes_of
+from fedretina.settings.pipeline import CLEAN, input_size
+from fedretina.settings.policy import Policy
 from fedretina.settings.recipe import SOLVERS, Recipe
-from fedretina_client.deployment.policy import Policy
 from fedretina_client.prepared import FILE_NAME, Prepared, open_prepared, read_frozen
 
 _SEVERITIES = range(1, 6)

@@ -12,11 +12,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from fedretina.offline import FLOWER_ENVIRONMENT, routing_environment
-from fedretina.processes import LOOPBACK, free_port, module_command, tethered
-from fedretina.service_log import Tell
-from fedretina_client.deployment.contact import Contact, UnknownKeyError, UnreachableError
+from fedretina.core.offline import FLOWER_ENVIRONMENT, routing_environment
+from fedretina.core.processes import LOOPBACK, free_port, module_command, tethered
+from fedretina.core.progress import Notify
 from fedretina_client.deployment.folder import SiteFolder
+from fedretina_client.flower.contact import Contact, UnknownKeyError, UnreachableError
 
 # There while the site is connected, with its node's id; a SIGKILL leaves it behind.
 CONNECTED = "connected"
@@ -27,23 +27,23 @@ _LONGEST_PAUSE = 10.0
 _REFUSALS_BELIEVED = 4
 
 
-def serve(folder: SiteFolder, tell: Tell) -> None:
+def serve(folder: SiteFolder, notify: Notify) -> None:
     """Outlasts a coordinator that is down, and ends only if one refuses this site or is refused."""
     marker, node_id = folder.path / CONNECTED, None
     with suppress(FileNotFoundError, ValueError):
         node_id = int(marker.read_text())
     marker.unlink(missing_ok=True)
     while True:
-        contact = _await_coordinator(folder, tell)
+        contact = _await_coordinator(folder, notify)
         if node_id is not None:
             contact.sign_off(node_id)
         try:
-            node_id = _serve_once(folder, contact, tell) or node_id
+            node_id = _serve_once(folder, contact, notify) or node_id
         finally:
             marker.unlink(missing_ok=True)
 
 
-def _await_coordinator(folder: SiteFolder, tell: Tell) -> Contact:
+def _await_coordinator(folder: SiteFolder, notify: Notify) -> Contact:
     told, refusals, started = "", 0, time.monotonic()
     while True:
         contact = Contact(folder.kit(), folder.key(), folder.policy().proxy)
@@ -57,11 +57,11 @@ def _await_coordinator(folder: SiteFolder, tell: Tell) -> Contact:
         except UnreachableError as error:
             if str(error) != told:
                 told = str(error)
-                tell(f"{error} Trying again until it answers.")
+                notify(f"{error} Trying again until it answers.")
         time.sleep(min(_PAUSE_SECONDS + (time.monotonic() - started) / 20, _LONGEST_PAUSE))
 
 
-def _serve_once(folder: SiteFolder, contact: Contact, tell: Tell) -> int | None:
+def _serve_once(folder: SiteFolder, contact: Contact, notify: Notify) -> int | None:
     """Until either process ends. Gives the node's id, if it was let in."""
     joined: list[int] = []
 
@@ -72,7 +72,7 @@ def _serve_once(folder: SiteFolder, contact: Contact, tell: Tell) -> int | None:
                 if found := re.search(rb"SuperNode ID: (\d+)$", line.rstrip()):
                     joined.append(int(found[1]))
                     (folder.path / CONNECTED).write_bytes(found[1])
-                    tell(f"Connected to {contact.kit.address}. Waiting for requests.")
+                    notify(f"Connected to {contact.kit.address}. Waiting for requests.")
 
     with _processes(folder, contact) as (node, executor):
         threading.Thread(target=follow, args=[node.stdout], daemon=True).start()
@@ -84,7 +84,7 @@ def _serve_once(folder: SiteFolder, contact: Contact, tell: Tell) -> int | None:
             why = "The connection to the coordinator ended."
         else:
             why = "The SuperNode was not let in: this site's key may be in use, or was just now."
-    tell(f"{why} Starting again; the log is {folder.path / _LOG}.")
+    notify(f"{why} Starting again; the log is {folder.path / _LOG}.")
     time.sleep(0 if joined else _LONGEST_PAUSE / 2)
     return joined[0] if joined else None
 
@@ -105,9 +105,11 @@ def _processes(
             "HF_HUB_OFFLINE": "1",
             "no_proxy": "*",
         }
-        executor = module_command(f"{__package__}.executor", folder.path, port, secret, answer)
+        executor = module_command(
+            "fedretina_client.flower.executor", folder.path, port, secret, answer
+        )
         node = module_command(
-            *(f"{__package__}.supernode", ring, "flower-supernode"),
+            *("fedretina_client.flower.supernode", ring, "flower-supernode"),
             *("--superlink", contact.kit.address, "--root-certificates", authority),
             *("--auth-supernode-private-key", folder.key_file, "--max-wait-time", 60),
             *("--isolation", "process", "--superexec-auth-secret-file", secret),

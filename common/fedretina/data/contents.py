@@ -8,13 +8,19 @@ from io import BufferedReader
 from pathlib import Path
 from typing import TypeVar
 
-from fedretina.data.manifest import Columns, Part, Picture
+from fedretina.core.machine import usable_cores
+from fedretina.core.progress import Progress, silent
+from fedretina.data.manifest import Columns
 from fedretina.imaging import raster
 from fedretina.imaging.decode import is_dicom
-from fedretina.imaging.unreadable import MOST_MEGAPIXELS, UnreadableImageError, as_unreadable
-from fedretina.machine import usable_cores
-from fedretina.progress import Progress, silent
-from fedretina.synthetic import SYNTHETIC_MARK
+from fedretina.imaging.picture import (
+    MOST_MEGAPIXELS,
+    SYNTHETIC_MARK,
+    Part,
+    Picture,
+    UnreadableImageError,
+    as_unreadable,
+)
 
 # A JPEG spends at least a bit on every 8 × 8 pixels, so a shorter one is within the limit.
 _SMALL_JPEG_BYTES = MOST_MEGAPIXELS * 10**6 // 64 // 8

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fedretina.data.checks import Flaws, find_flaws
-from fedretina.data.findings import Finding
+from fedretina.core.errors import DataError, examples
+from fedretina.core.progress import Progress, silent
+from fedretina.data.flaws import Flaws, find_flaws
 from fedretina.data.folders import Labelled
-from fedretina.data.manifest import Manifest, Picture
+from fedretina.data.manifest import Finding, Manifest
 from fedretina.data.screening import Screening, screen
 from fedretina.data.sources import LabelledFile, Source, read_source
 from fedretina.data.splits import split_up
-from fedretina.errors import DataError, examples
-from fedretina.progress import Progress, silent
+from fedretina.imaging.picture import Picture
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Labelling, Splitting
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fedretina.core.errors import DataError, examples
 from fedretina.data.sheets import TABLE_SUFFIXES
-from fedretina.errors import DataError, examples
 from fedretina.imaging.decode import DICOM_START_BYTES, is_dicom
 
 IMAGE_SUFFIXES = frozenset(

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from fedretina.core.errors import DataError
 from fedretina.data.labels import LabelReader
 from fedretina.data.manifest import Columns, Split
-from fedretina.errors import DataError
 
 _SPLIT_WORDS: dict[str, Split] = {
     "train": "train",

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedretina.data.checks import Group, splits_of
+from fedretina.core.progress import Progress, silent
 from fedretina.data.dataset import assemble, volumes_in
-from fedretina.data.findings import Finding
-from fedretina.data.manifest import SPLITS, Entry
+from fedretina.data.flaws import Group, splits_of
+from fedretina.data.manifest import SPLITS, Entry, Finding
 from fedretina.data.sources import read_source
-from fedretina.progress import Progress, silent
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Splitting
 

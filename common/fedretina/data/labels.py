@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Mapping
 from functools import lru_cache
 
-from fedretina.data.tasks import TASKS
-from fedretina.errors import DataError, InputError
+from fedretina.core.errors import DataError, InputError
 from fedretina.settings.recipe import Labelling
+from fedretina.settings.tasks import TASKS
 
 _UNGRADED = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "ungradable", "ungraded"})
 

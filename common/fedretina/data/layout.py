@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from fedretina.core.errors import DataError, examples
 from fedretina.data.files import Listing
-from fedretina.data.findings import Finding
 from fedretina.data.folders import Labelled, from_class_folders, in_class_folders, split_in_name
 from fedretina.data.labels import LabelReader
 from fedretina.data.listed import Table, from_tables
-from fedretina.data.manifest import Split
+from fedretina.data.manifest import Finding, Split
 from fedretina.data.tables import NoLabelsError, read_table
-from fedretina.errors import DataError, examples
 from fedretina.settings.reading import Reading
 
 Placed = Mapping[Path, Split | None]

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedretina.data.findings import Finding
+from fedretina.core.errors import DataError, examples, how_many
 from fedretina.data.folders import Labelled, split_in_name
 from fedretina.data.labels import LabelReader, folded
-from fedretina.data.manifest import Split, column_key
+from fedretina.data.manifest import Finding, Split, column_key
 from fedretina.data.names import files_named
 from fedretina.data.tables import LabelRow
-from fedretina.errors import DataError, examples, how_many
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The manifest: every image, with its label, its patient and its split."""
 
-import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -10,8 +9,9 @@ from typing import Literal
 
 import numpy as np
 
-from fedretina.records import Array, Record
-from fedretina.seeding import stable_hash
+from fedretina.core.records import Array, Record
+from fedretina.core.seeding import stable_hash
+from fedretina.imaging.picture import Picture
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -22,39 +22,6 @@ Columns = tuple[tuple[str, str], ...]
 def column_key(name: str) -> str:
     """One spelling for `Image name`, `image_name` and `ImageName`."""
     return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name)).casefold()
-
-
-@dataclass(frozen=True, slots=True)
-class Part:
-    """Where a picture lies in a file that holds several."""
-
-    file: str
-    file_digest: str
-    index: int
-    # The array of an .npz file. A volume's frames have none.
-    array: str = ""
-
-    def digest(self) -> str:
-        return hashlib.sha256(f"{self.file_digest}/{self.array}/{self.index}".encode()).hexdigest()
-
-
-@dataclass(frozen=True, slots=True)
-class Picture:
-    """An image file, known by the SHA-256 of its content, or one picture of several in a file."""
-
-    # As users see it: `scan.png`, `volume.dcm#12` or `octmnist.npz#test_images/0`.
-    path: str
-    digest: str
-    synthetic: bool = False
-    part: Part | None = None
-    # What copies have in common where their digests differ, as those of two DICOM exports do.
-    # A volume's frames differ only in its end.
-    likeness: str = ""
-
-    @property
-    def volume(self) -> str | None:
-        """The file, if this is one of its frames."""
-        return self.part.file if self.part and not self.part.array else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,3 +73,11 @@ def patients_of(entries: Sequence[Entry]) -> Array:
     for entry in entries:
         first[entry.patient] = min(first.get(entry.patient, "z"), entry.picture.digest)
     return np.array([stable_hash(e.patient, first[e.patient]) for e in entries], np.uint64)
+
+
+@dataclass(frozen=True)
+class Finding:
+    # Counts only, because it may leave the site.
+    note: str
+    # The files, rows or patients behind the note. They stay on this machine.
+    details: tuple[str, ...] = ()

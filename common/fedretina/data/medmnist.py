@@ -1,19 +1,20 @@
-"""MedMNIST's .npz files: an array of images and one of labels for each split."""
+"""MedMNIST's .npz files, with an array of images and one of labels for each split."""
 
 import hashlib
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
+from fedretina.core.errors import DataError, InputError, RunError
 from fedretina.data.contents import Contents
 from fedretina.data.folders import Labelled
 from fedretina.data.labels import LabelReader
-from fedretina.data.manifest import SPLITS, Part, Picture, Split
-from fedretina.errors import DataError
+from fedretina.data.manifest import SPLITS, Split
 from fedretina.imaging.arrays import images_in
-from fedretina.imaging.unreadable import UnreadableImageError, as_unreadable
+from fedretina.imaging.picture import Part, Picture, UnreadableImageError, as_unreadable
 
 _OCT_CLASSES = {0: "CNV", 1: "DME", 2: "DRUSEN", 3: "NORMAL"}
 
@@ -85,3 +86,39 @@ def _refusing(path: Path) -> Iterator[None]:
             f"{path} cannot be read as a MedMNIST file: {error}. Give a folder of images, or a "
             "file from `fedretina fetch data`."
         ) from None
+
+
+# Each set's task.
+DATA_SETS = {"octmnist": "oct", "retinamnist": "dr"}
+SIZES = (28, 64, 128, 224)
+
+
+def download(name: str, size: int, out: Path) -> str:
+    """Returns the licence that the package gives for the set."""
+    if name not in DATA_SETS:
+        raise InputError(f"There is no data set {name!r}: choose {' or '.join(DATA_SETS)}.")
+    if size not in SIZES:
+        raise InputError(f"--size cannot be {size}: choose one of {', '.join(map(str, SIZES))}.")
+    try:
+        import medmnist  # type: ignore[import-untyped]
+    except ImportError:
+        raise InputError(
+            "Downloading needs the medmnist package: pip install 'fedretina[medmnist]'"
+        ) from None
+    about, ending = medmnist.INFO[name], "" if size == SIZES[0] else f"_{size}"
+    out.parent.mkdir(parents=True, exist_ok=True)
+    # Beside the result, so that a finished download is only renamed.
+    with tempfile.TemporaryDirectory(prefix=".fedretina-", dir=out.parent) as folder:
+        try:
+            # The package also loads one split into memory, so it is asked for a small one.
+            getattr(medmnist, about["python_class"])("test", download=True, root=folder, size=size)
+        except RuntimeError as error:
+            # The package turns everything into this error, even Ctrl-C.
+            if isinstance(error.__context__, KeyboardInterrupt | SystemExit):
+                raise error.__context__ from None
+            raise RunError(
+                f"{name} could not be downloaded ({error.__context__}). Download "
+                f"{about['url' + ending]} on a machine with internet, and give that file as DATA."
+            ) from None
+        Path(folder, f"{name}{ending}.npz").replace(out)
+    return str(about["license"])

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fedretina.core.errors import DataError, examples, how_many
 from fedretina.data.contents import Contents
-from fedretina.data.findings import Finding
 from fedretina.data.folders import Labelled
-from fedretina.errors import DataError, examples, how_many
+from fedretina.data.manifest import Finding
 
 _KNOWN_NAMES = (
     re.compile(r"[^\W\d_]+-(\d+)-\d+"),  # Kermany: DME-4021-7

@@ -7,15 +7,14 @@ from itertools import islice
 
 import numpy as np
 
+from fedretina.core.errors import DataError, examples, how_many
+from fedretina.core.progress import Progress
+from fedretina.core.rows import RowStore
+from fedretina.core.storage import cache_root
 from fedretina.data.contents import Contents, on_every_core
-from fedretina.data.findings import Finding
-from fedretina.data.manifest import Picture
-from fedretina.errors import DataError, examples, how_many
-from fedretina.features.store import RowStore
+from fedretina.data.manifest import Finding
 from fedretina.imaging.decode import read_pixels
-from fedretina.imaging.unreadable import NoPictureError, TooLargeError, UnreadableImageError
-from fedretina.progress import Progress
-from fedretina.storage import cache_root
+from fedretina.imaging.picture import NoPictureError, Picture, TooLargeError, UnreadableImageError
 
 # Raise this with any change to decoding: what was remembered then goes unused.
 _VERSION = 1

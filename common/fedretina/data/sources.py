@@ -3,17 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedretina.core.errors import DataError, examples
+from fedretina.core.progress import Progress
 from fedretina.data.contents import Contents, survey
 from fedretina.data.files import Listing, list_folder, list_path
-from fedretina.data.findings import Finding
 from fedretina.data.folders import Labelled
 from fedretina.data.labels import LabelReader
 from fedretina.data.layout import read_layout
-from fedretina.data.manifest import column_key
+from fedretina.data.manifest import Finding, column_key
 from fedretina.data.medmnist import read_archive
 from fedretina.data.patients import find_patients
-from fedretina.errors import DataError, examples
-from fedretina.progress import Progress
 from fedretina.settings.fields import flag
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Labelling

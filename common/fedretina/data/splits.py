@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from fedretina.core.errors import how_many
+from fedretina.core.seeding import stable_hash
 from fedretina.data.folders import Labelled
-from fedretina.data.manifest import Entry, Manifest, Picture, Split, in_order
-from fedretina.errors import how_many
-from fedretina.seeding import stable_hash
+from fedretina.data.manifest import Entry, Manifest, Split, in_order
+from fedretina.imaging.picture import Picture
 from fedretina.settings.recipe import Splitting
 
 SMALLEST_VAL_FOLDER = 200

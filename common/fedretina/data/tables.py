@@ -6,10 +6,10 @@ from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 
+from fedretina.core.errors import DataError
 from fedretina.data.labels import LabelReader
 from fedretina.data.manifest import Columns, column_key
 from fedretina.data.sheets import Row, read_sheets
-from fedretina.errors import DataError
 from fedretina.settings.reading import Reading
 
 _USUAL_NAMES = {

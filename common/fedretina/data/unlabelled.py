@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedretina.core.errors import DataError
+from fedretina.core.progress import Progress, silent
 from fedretina.data.contents import Contents, survey
 from fedretina.data.files import list_path
-from fedretina.data.findings import Finding
-from fedretina.data.manifest import Picture
+from fedretina.data.manifest import Finding
 from fedretina.data.medmnist import pictures_in
 from fedretina.data.screening import screen
-from fedretina.errors import DataError
-from fedretina.progress import Progress, silent
+from fedretina.imaging.picture import Picture
 from fedretina.settings.reading import Decoding
 
 

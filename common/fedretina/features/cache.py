@@ -8,13 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from fedretina.data.manifest import Picture
-from fedretina.features.store import Rows, RowStore
-from fedretina.imaging.pipeline import CLEAN, Pipeline, View
-from fedretina.models.backbone import Backbone
-from fedretina.plugins import load_plugins
-from fedretina.progress import Progress, silent
-from fedretina.storage import cache_root, replacing
+from fedretina.core.plugins import load_plugins
+from fedretina.core.progress import Progress, silent
+from fedretina.core.rows import Rows, RowStore
+from fedretina.core.storage import cache_root, replacing
+from fedretina.encoders.backbone import Backbone
+from fedretina.imaging.picture import Picture
+from fedretina.settings.pipeline import CLEAN, Pipeline, View
 
 # Raise this with any change to decoding, shifts, preprocessing or pooling: old rows then go unused.
 VERSION = 3

@@ -9,18 +9,17 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from fedretina.data.manifest import Picture
+from fedretina.core.machine import usable_cores
+from fedretina.core.progress import Progress
+from fedretina.core.records import Array
 from fedretina.data.screening import unreadable
+from fedretina.encoders.backbone import Backbone
+from fedretina.encoders.frozen import FrozenNetwork
+from fedretina.encoders.network import Network
 from fedretina.features.cache import Layer, Sample
-from fedretina.imaging.decode import UnreadableImageError
-from fedretina.imaging.pipeline import Pipeline, View
+from fedretina.imaging.picture import Picture, UnreadableImageError
 from fedretina.imaging.preprocess import network_inputs
-from fedretina.machine import usable_cores
-from fedretina.models.backbone import Backbone
-from fedretina.models.frozen import FrozenNetwork
-from fedretina.models.network import Network
-from fedretina.progress import Progress
-from fedretina.records import Array
+from fedretina.settings.pipeline import Pipeline, View
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -11,9 +11,9 @@ import numpy as np
 from filelock import FileLock
 from numpy.lib import format as npy
 
-from fedretina.imaging.unreadable import UnreadableImageError, check_limits
-from fedretina.records import Array
-from fedretina.storage import cache_root, replacing
+from fedretina.core.records import Array
+from fedretina.core.storage import cache_root, replacing
+from fedretina.imaging.picture import UnreadableImageError, check_limits
 
 
 @lru_cache(maxsize=16)

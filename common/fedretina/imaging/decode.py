@@ -8,13 +8,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from fedretina.data.manifest import Part, Picture
+from fedretina.core.records import Array
 from fedretina.imaging import raster
 from fedretina.imaging.arrays import images_in
-from fedretina.imaging.unreadable import UnreadableImageError, as_unreadable
-from fedretina.records import Array
-
-__all__ = ["DICOM_START_BYTES", "UnreadableImageError", "is_dicom", "read_pixels"]
+from fedretina.imaging.picture import Part, Picture, UnreadableImageError, as_unreadable
 
 DICOM_START_BYTES = 132
 

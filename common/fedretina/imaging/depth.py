@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fedretina.imaging.unreadable import UnreadableImageError
-from fedretina.records import Array
+from fedretina.core.records import Array
+from fedretina.imaging.picture import UnreadableImageError
 
 # Devices put fewer bits into 16-bit samples without saying so. A true 16-bit picture would have
 # to be all but black to pass for one of them, which is why 14 is not among these.

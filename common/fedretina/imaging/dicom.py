@@ -11,10 +11,10 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
 from pydicom.pixels.utils import pixel_array
 
+from fedretina.core.records import Array
 from fedretina.imaging import raster
 from fedretina.imaging.depth import signed_to_8_bits, to_8_bits
-from fedretina.imaging.unreadable import NoPictureError, UnreadableImageError, check_limits
-from fedretina.records import Array
+from fedretina.imaging.picture import NoPictureError, UnreadableImageError, check_limits
 
 # Real devices break small rules of the standard, and pydicom's warnings quote patients' details.
 warnings.filterwarnings("ignore", module=r"pydicom\.")

@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from fedretina.records import Array
+from fedretina.core.records import Array
 
 _GREY = 128
 

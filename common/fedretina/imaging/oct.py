@@ -5,7 +5,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 from PIL import Image
 
-from fedretina.records import Array
+from fedretina.core.records import Array
 
 _WHITE = 240
 # The band that is kept, as a share of the scan's height, and where the retina's centre lies in it.

@@ -8,9 +8,8 @@ from pathlib import Path
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from fedretina.data.manifest import Picture
-from fedretina.records import Array
-from fedretina.synthetic import SYNTHETIC_MARK
+from fedretina.core.records import Array
+from fedretina.imaging.picture import SYNTHETIC_MARK, Picture
 
 _LONGEST_STEM = 50  # characters, of up to four bytes each
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d", re.IGNORECASE)

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+import cv2
 import numpy as np
 from PIL import Image
 
-from fedretina.data.manifest import Picture
-from fedretina.imaging.canvas import Canvas, Modality
+from fedretina.core.records import Array
+from fedretina.core.seeding import generator
 from fedretina.imaging.decode import read_pixels
 from fedretina.imaging.fundus import frame_fundus, whole_fundus
 from fedretina.imaging.graham import graham, graham_original
 from fedretina.imaging.oct import as_grey, flatten_retina, white_wedges
-from fedretina.imaging.pipeline import CLEAN, Pipeline, Preprocess, View
-from fedretina.imaging.shifts.registry import shifted
-from fedretina.records import Array
-from fedretina.seeding import generator
+from fedretina.imaging.picture import Picture
+from fedretina.imaging.shifts.registry import Canvas, shifted
+from fedretina.settings.pipeline import CLEAN, Modality, Pipeline, Preprocess, View
 
 
 def resize(pixels: Array, height: int, width: int) -> Array:
@@ -69,3 +69,15 @@ def viewed(
         shifted(canvas, view.shift, view.severity, generator("shift", view.shift, picture.digest))
         for view in views
     ]
+
+
+# The fundus paper's range. A B-scan has a top and a bottom, and only tilts.
+_DEGREES = {"fundus": 120, "oct": 10}
+
+
+def augmented(pixels: Array, modality: Modality, rng: np.random.Generator) -> Array:
+    height, width = pixels.shape[:2]
+    flipped = cv2.flip(pixels, 1) if rng.random() < 0.5 else pixels
+    angle = rng.uniform(-_DEGREES[modality], _DEGREES[modality])
+    turn = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), angle, 1)
+    return cv2.warpAffine(flipped, turn, (width, height), flags=cv2.INTER_NEAREST)

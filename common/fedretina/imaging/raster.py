@@ -7,14 +7,14 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
+from fedretina.core.records import Array
 from fedretina.imaging.depth import signed_to_8_bits, to_8_bits
-from fedretina.imaging.unreadable import (
+from fedretina.imaging.picture import (
     MOST_FRAMES,
     UnreadableImageError,
     check_limits,
     too_many_pixels,
 )
-from fedretina.records import Array
 
 # Named, because Pillow would otherwise hand a PostScript file called scan.png to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "JPEG2000", "WEBP", "PPM", "GIF")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedretina.features.store import Rows
-from fedretina.records import Array
+from fedretina.core.records import Array
+from fedretina.core.rows import Rows
 
 
 @dataclass(frozen=True)

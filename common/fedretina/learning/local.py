@@ -10,7 +10,9 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from pydantic import Field
 
-from fedretina.records import Array, Record, Tensors
+from fedretina.core.records import Array, Record, Tensors
+from fedretina.learning.examples import Examples
+from fedretina.learning.head import Head, Scaling, cross_entropy
 
 _ADAM_DECAYS = (0.9, 0.999)
 _ADAM_EPSILON = 1e-8
@@ -149,3 +151,41 @@ def _adam_direction(slope: Any, mean: Any, square: Any, step: int) -> Any:
     mean += (1 - first) * (slope - mean)
     square += (1 - second) * (slope * slope - square)
     return mean / (1 - first**step) / ((square / (1 - second**step)) ** 0.5 + _ADAM_EPSILON)
+
+
+class HeadLearner:
+    def __init__(self, parameters: Tensors, scaling: Scaling, train: Examples) -> None:
+        self.trainable = {name: values.copy() for name, values in parameters.items()}
+        self.labels = train.labels
+        self._head, self._scaling, self._rows = Head.of(self.trainable), scaling, train.rows
+        self._scaled = bool(scaling.mean.any() or (scaling.scale != 1).any())
+
+    def gradients(
+        self, batch: Array, weights: Array, rng: np.random.Generator
+    ) -> tuple[float, Tensors]:
+        # Scaling the head's few rows, not the batch's many, gives the same logits for less work.
+        features, (weight, bias) = self._rows.take(batch), (self._head.weight, self._head.bias)
+        if self._scaled:
+            weight = weight / self._scaling.scale
+            bias = bias - weight @ self._scaling.mean
+        # The two large products run in the features' own precision; the head stays in float64.
+        logits = weight.astype(features.dtype) @ features.T + bias[:, None]
+        loss, errors = cross_entropy(logits.T, self.labels[batch], weights)
+        slope, bias_slope = errors.T.astype(features.dtype) @ features, errors.sum(axis=0)
+        if self._scaled:
+            slope = (slope - bias_slope[:, None] * self._scaling.mean) / self._scaling.scale
+        return float(loss), {
+            "head.weight": slope.astype(np.float64, copy=False),
+            "head.bias": bias_slope,
+        }
+
+    def logits(self, examples: Examples) -> Array:
+        return self._scaling.fold(self._head).logits(examples.rows)
+
+    def copy_in(self, values: Array) -> Array:
+        return values.copy()
+
+    copy_out = copy_in
+
+    def tensors(self) -> Tensors:
+        return self.trainable

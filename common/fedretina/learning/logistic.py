@@ -8,13 +8,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedretina.core.records import Array, Record
+from fedretina.learning.examples import Examples, class_weights
 from fedretina.learning.head import Head
-from fedretina.learning.lbfgs import Evaluated, Search
-from fedretina.learning.moments import Moments
-from fedretina.learning.probing import Probed
-from fedretina.learning.temperature import LossGrid, best_candidate
-from fedretina.learning.whitening import Whiten, whiteners
-from fedretina.records import Array, Record
+from fedretina.learning.lbfgs import Evaluated, Search, Whiten, whiteners
+from fedretina.learning.moments import Moments, moments_of
+from fedretina.learning.probing import Probed, probe
+from fedretina.learning.temperature import LossGrid, best_candidate, calibrated
+from fedretina.metrics.discrimination import youden_threshold
+from fedretina.metrics.summary import tally
+from fedretina.settings.recipe import Recipe
 
 WHITENED_ROUNDS = 14
 UNWHITENED_ROUNDS = 60
@@ -73,3 +76,20 @@ class Regression:
 
 def head_at(point: Array) -> Head:
     return Head(weight=point[:, :-1], bias=point[:, -1].copy())
+
+
+def fit_alone(train: Examples, val: Examples, recipe: Recipe) -> tuple[Head, float | None]:
+    """What `exact` gives for this one site: a head on raw features, and its threshold."""
+    counts = np.bincount(train.labels, minlength=len(recipe.classes))
+    weights = class_weights(counts, balance=recipe.balance)
+    regression = Regression(moments_of(train, weights), weights, recipe.l2, recipe.standardize)
+    candidates = regression.start()
+    for _ in range(WHITENED_ROUNDS):
+        probed = probe(regression.trials(candidates), train, val, weights)
+        candidates = regression.advance(candidates, probed)
+    chosen, best = candidates.choice()
+    temperature, _ = candidates.grids[chosen].best()
+    head = calibrated(regression.scaling.fold(head_at(best.point)), temperature, weights)
+    if len(recipe.classes) > 2:
+        return head, None
+    return head, youden_threshold(tally(head.logits(val.rows), val.labels).by_class[1])

@@ -1,12 +1,14 @@
-"""The class sums and second moments from which a linear head can be solved."""
+"""Class sums and second moments, and the discriminant analysis that is solved from them."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 
+from fedretina.core.records import Array, Sums
 from fedretina.learning.examples import Examples
-from fedretina.learning.scaling import FeatureSums, Scaling
-from fedretina.records import Array, Sums
+from fedretina.learning.head import FeatureSums, Head, Scaling
 
 
 class Scatter(Sums):
@@ -59,3 +61,25 @@ def moments_of(examples: Examples, class_weights: Array | None) -> Moments:
 
 def _upper(width: int) -> Array:
     return ~np.tri(width, k=-1, dtype=bool)
+
+
+_ABSENT_CLASS_BIAS = -1e4
+
+
+def discriminants(
+    scatter: Scatter, scaling: Scaling, class_weights: Array, shrinkages: Sequence[float]
+) -> list[Head]:
+    """A head on scaled features for each shrinkage of the covariance toward the identity."""
+    shares, means, second = scatter.scaled(scaling, class_weights)
+    within = second - (means.T * shares) @ means
+    # With one image a class nothing varies, and the matrix must still have an inverse.
+    variance = max(np.trace(within) / len(within), 1e-9)
+    present = shares > 0
+    heads = []
+    for shrinkage in shrinkages:
+        covariance = (1 - shrinkage) * within + shrinkage * variance * np.eye(len(within))
+        weight = cho_solve(cho_factor(covariance), means.T).T * present[:, None]
+        bias = np.full(len(shares), _ABSENT_CLASS_BIAS)
+        bias[present] = np.log(shares[present]) - (weight * means).sum(axis=1)[present] / 2
+        heads.append(Head(weight=weight, bias=bias))
+    return heads

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedretina.imaging.augment import augmented
-from fedretina.imaging.pipeline import Pipeline
+from fedretina.core.records import Array, Tensors
+from fedretina.encoders.backbone import PREFIX
+from fedretina.encoders.network import Network, assign
+from fedretina.imaging.preprocess import augmented
 from fedretina.learning.examples import Examples
-from fedretina.learning.scaling import Scaling
+from fedretina.learning.head import Scaling
 from fedretina.learning.scope import backbone_part, input_layer, is_statistic
-from fedretina.models.backbone import PREFIX
-from fedretina.models.network import Network, assign
-from fedretina.records import Array, Tensors
+from fedretina.settings.pipeline import Pipeline
 from fedretina.settings.recipe import Recipe
 
 

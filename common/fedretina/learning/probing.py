@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
+from fedretina.core.records import Array, Record, Sums
 from fedretina.learning.examples import Examples
 from fedretina.learning.head import Head, cross_entropy
 from fedretina.learning.temperature import LossGrid
-from fedretina.records import Array, Record, Sums
 
 
-class Slopes(Sums):
+class Gradients(Sums):
     """For each candidate, the class-weighted sum of training losses, and its gradient."""
 
     mass: float
@@ -37,7 +37,7 @@ class Slopes(Sums):
 
 
 class Probed(Record):
-    slopes: Slopes | None
+    slopes: Gradients | None
     grids: tuple[LossGrid, ...]
 
     def __add__(self, other: Self) -> Self:
@@ -53,7 +53,7 @@ def probe(
     """The heads take raw features. Without `train`, they are only validated."""
     logits = np.split(_joined(heads).logits(val.rows), len(heads), axis=1)
     return Probed(
-        slopes=None if train is None else Slopes.over(heads, train, class_weights),
+        slopes=None if train is None else Gradients.over(heads, train, class_weights),
         grids=tuple(LossGrid.over(each, val.labels, class_weights) for each in logits),
     )
 

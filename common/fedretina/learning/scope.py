@@ -1,9 +1,9 @@
 """Which of a backbone's tensors a recipe trains, and what that training reads."""
 
-from fedretina.errors import InputError
+from fedretina.core.errors import InputError
+from fedretina.core.records import Tensors
+from fedretina.encoders.backbone import PREFIX, Backbone
 from fedretina.features.cache import Layer
-from fedretina.models.backbone import PREFIX, Backbone
-from fedretina.records import Tensors
 from fedretina.settings.recipe import Recipe
 
 RUNNING_MEAN, RUNNING_VARIANCE = ".running_mean", ".running_var"

@@ -5,8 +5,8 @@ from typing import Self
 import numpy as np
 from scipy.special import log_softmax
 
+from fedretina.core.records import Array, Sums
 from fedretina.learning.head import Head
-from fedretina.records import Array, Sums
 
 TEMPERATURES = 2.0 ** (np.arange(-12, 49) / 4)
 _ABSENT_CLASS_OFFSET = -30.0

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fedretina.core.records import Array
 from fedretina.metrics.histogram import Histogram, ratio, single, sum_by
-from fedretina.records import Array
 
 ECE_BINS = 15
 
@@ -66,3 +66,15 @@ def _rises(counts: Array, positives: Array) -> Array:
 def _error(histogram: Histogram, index: Array, size: int) -> Array:
     gaps = sum_by(index, histogram.score_sums - histogram.positives, size)
     return ratio(np.abs(gaps).sum(axis=1), histogram.counts.sum(axis=1))
+
+
+def brier_score(scores: ArrayLike, labels: ArrayLike) -> float | None:
+    """The mean squared gap between score and label; None without scores.
+
+    >>> brier_score([0.5, 1.0], [0, 1])
+    0.125
+    """
+    counted = Histogram.of_scores(scores, labels)
+    negatives = counted.counts - counted.positives
+    gaps = counted.positives @ (1 - counted.bins) ** 2 + negatives @ counted.bins**2
+    return single(ratio(gaps, counted.counts.sum(axis=1)))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedretina.core.records import Array
 from fedretina.metrics.figures import Json
 from fedretina.metrics.histogram import Histogram, sum_by
 from fedretina.metrics.summary import Tally
-from fedretina.records import Array
 
 ROC_STEPS = 200
 # Below this many images, ten bins would show little but noise.

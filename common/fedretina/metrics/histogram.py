@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 from scipy.special import logit
 
-from fedretina.records import Array, Record
+from fedretina.core.records import Array, Record
 
 _LOGIT_LIMIT = 32.0
 _FINEST = 20

@@ -5,9 +5,9 @@ from typing import Self
 import numpy as np
 from scipy.special import log_softmax
 
+from fedretina.core.records import Array, Record, Sums
+from fedretina.core.seeding import generator
 from fedretina.metrics.histogram import Histogram, sum_by
-from fedretina.records import Array, Record, Sums
-from fedretina.seeding import generator
 
 REPLICATES = 500
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fedretina.core.records import Array, Record, shapes_of
 from fedretina.learning.moments import Moments
 from fedretina.learning.probing import Probed
 from fedretina.learning.temperature import TEMPERATURES, LossGrid
 from fedretina.metrics.summary import REPLICATES, Summary, Tally
 from fedretina.protocol import messages
-from fedretina.records import Array, Record, shapes_of
 
 # What a reply has, beside what it should have.
 Pairs = Iterator[tuple[object, object]]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import StringConstraints
 
-from fedretina.records import Record, pack, unpack
+from fedretina.core.records import Record, pack, unpack
 
 VERSION = 1
 RunId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]

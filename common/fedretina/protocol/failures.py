@@ -2,8 +2,8 @@
 
 from typing import Literal, Self
 
-from fedretina.errors import DataError, InputError, OtherWeightsError, WeightsError
-from fedretina.records import Record
+from fedretina.core.errors import DataError, InputError, OtherWeightsError, WeightsError
+from fedretina.core.records import Record
 
 Code = Literal[
     "refused",

@@ -5,16 +5,15 @@ No request names a path, and no reply names a file or a patient.
 
 from typing import ClassVar, Generic, TypeVar
 
-from fedretina.imaging.pipeline import View
-from fedretina.learning.head import Head
+from fedretina.core.records import Array, Record, Sums, Tensors
+from fedretina.learning.head import Head, Scaling
 from fedretina.learning.local import LocalPlan, LocalResult
+from fedretina.learning.model import ModelCard
 from fedretina.learning.moments import Moments
 from fedretina.learning.probing import Probed
-from fedretina.learning.scaling import Scaling
 from fedretina.learning.temperature import LossGrid
 from fedretina.metrics.summary import Summary, Tally
-from fedretina.models.stored import ModelCard
-from fedretina.records import Array, Record, Sums, Tensors
+from fedretina.settings.pipeline import View
 from fedretina.settings.recipe import Recipe
 
 Reply = TypeVar("Reply", bound=Record, covariant=True)

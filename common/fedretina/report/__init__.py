@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fedretina.runs.documents import REPORT
+from fedretina.results.documents import REPORT
 
 PLOTS, TABLES = "plots", "tables"
 _LOG = logging.getLogger(__name__)

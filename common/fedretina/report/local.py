@@ -6,16 +6,16 @@ from pathlib import Path
 
 from PIL import Image
 
+from fedretina.core.storage import write_atomically
 from fedretina.data.manifest import Manifest
-from fedretina.imaging.pipeline import View
 from fedretina.imaging.preprocess import viewed
-from fedretina.models.stored import ModelCard
+from fedretina.learning.model import ModelCard
 from fedretina.report import forgiving
 from fedretina.report.blocks import Gallery, Listing, Section
 from fedretina.report.result import Result
 from fedretina.report.words import shift_name
-from fedretina.runs.tables import FINDINGS, read_findings
-from fedretina.storage import write_atomically
+from fedretina.results.tables import FINDINGS, read_findings
+from fedretina.settings.pipeline import View
 
 SAMPLE = "sample"
 _LARGEST_SAMPLE = (640, 640)

@@ -18,7 +18,7 @@ from fedretina.report.studies.heterogeneity import heterogeneity_page
 from fedretina.report.studies.robustness import robustness_page
 from fedretina.report.studies.study import Study
 from fedretina.report.words import counted, listed
-from fedretina.runs.documents import STUDY
+from fedretina.results.documents import STUDY
 
 _STUDIES = {"heterogeneity": heterogeneity_page, "robustness": robustness_page}
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from fedretina.core.storage import write_atomically
 from fedretina.report import PLOTS, TABLES, forgiving
 from fedretina.report.blocks import Cell, Page, Plot, Table
 from fedretina.report.estimates import Estimate
 from fedretina.report.words import listed, printable
-from fedretina.runs.documents import REPORT
-from fedretina.runs.tables import write_csv
-from fedretina.storage import write_atomically
+from fedretina.results.documents import REPORT
+from fedretina.results.tables import write_csv
 
 FORMAT = 1
 

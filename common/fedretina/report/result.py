@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from fedretina.learning.model import ModelCard
 from fedretina.metrics.figures import Json
-from fedretina.models.stored import ModelCard, open_model
-from fedretina.runs.documents import CONFIG, ROUNDS, read_metrics, read_rounds
+from fedretina.results.documents import CONFIG, ROUNDS, read_metrics, read_rounds
+from fedretina.results.model_file import open_model
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError
 
-from fedretina.errors import InputError
-from fedretina.records import Record
+from fedretina.core.errors import InputError
+from fedretina.core.records import Record
 
 
 class Options(Record):

@@ -9,7 +9,7 @@ from typing import Any
 
 import tomli_w
 
-from fedretina.errors import InputError
+from fedretina.core.errors import InputError
 from fedretina.settings.fields import Options
 
 FORMAT = 1

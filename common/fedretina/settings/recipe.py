@@ -4,8 +4,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from fedretina.data.tasks import TASKS
-from fedretina.imaging.pipeline import Pipeline, Pooling, Precision, Preprocess, input_size
 from fedretina.settings.fields import (
     Amount,
     CommaSeparated,
@@ -16,6 +14,8 @@ from fedretina.settings.fields import (
     matching,
     one_of,
 )
+from fedretina.settings.pipeline import Pipeline, Pooling, Precision, Preprocess, input_size
+from fedretina.settings.tasks import TASKS
 
 DEPLOYED_MIN_PATIENTS = 5
 STRATEGIES = ("exact", "oneshot", "fedavg", "fedprox", "scaffold")

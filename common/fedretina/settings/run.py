@@ -1,13 +1,45 @@
-"""Every setting of a training run."""
+"""Every setting of a training run. Defaults, a preset, a file and options override in turn."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from fedretina.settings.attendance import Attendance
-from fedretina.settings.fields import Amount, Count, Device, LocalPath, Positive, matching
+from fedretina.core.errors import InputError
+from fedretina.core.machine import fastest_precision
+from fedretina.settings.fields import (
+    Amount,
+    Count,
+    Device,
+    LocalPath,
+    Options,
+    Positive,
+    flag,
+    matching,
+    validated,
+)
+from fedretina.settings.files import read_toml
+from fedretina.settings.presets import PRESETS
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Recipe
+
+
+class Participation(Options):
+    clients: Count = Field(10, description="The number of sites.")
+    quorum: Count | None = Field(
+        None, description="The fewest sites with which the run goes on. Default: all of them."
+    )
+    workers: Count | None = Field(None, description="Ray workers. Default: one per core.")
+    ray_address: Annotated[str, matching(r"[^\s/]+:\d{1,5}", "give it as HOST:PORT")] | None = (
+        Field(None, description="An existing Ray cluster to work on, as HOST:PORT.")
+    )
+    join_timeout: Positive = Field(600.0, description="Seconds to wait for the sites to connect.")
+    prepare_timeout: Positive = Field(
+        21600.0, description="Seconds that a site may take to read its images."
+    )
+    reply_timeout: Positive = Field(3600.0, description="Seconds that a site may take to reply.")
+
 
 _ABOVE_ZERO = r"(?=[\d.]*[1-9])(\d{1,6}\.?\d*|\.\d+)(e-?\d)?"
 Partition = Annotated[
@@ -30,7 +62,7 @@ LOCAL_ONLY = {
 
 # These may change on resuming. The data and the weights are compared by their hashes.
 FREE_ON_RESUMING = {
-    *Attendance.model_fields,
+    *Participation.model_fields,
     "device",
     "weights",
     "data",
@@ -40,7 +72,7 @@ FREE_ON_RESUMING = {
 }
 
 
-class Settings(Attendance, Reading, Recipe):
+class Settings(Participation, Reading, Recipe):
     data: tuple[LocalPath, ...] = Field((), description="The image folders.")
     weights: LocalPath | None = Field(
         None, description="A local weights file or folder, in place of the download."
@@ -67,3 +99,44 @@ class Settings(Attendance, Reading, Recipe):
 
     def recipe(self) -> Recipe:
         return Recipe(**self.model_dump(include=set(Recipe.model_fields)))
+
+
+def compose(
+    options: Mapping[str, Any], *, preset: str | None = None, config: Path | None = None
+) -> Settings:
+    """Settings with every default filled in, so that writing them down repeats the run."""
+    from_file = read_toml(config) if config else {}
+    preset_in_file = from_file.pop("preset", None)
+    values = {**_preset(preset or preset_in_file), **from_file, **options}
+    values.setdefault("precision", fastest_precision(str(values.get("device", "auto"))))
+    if isinstance(values.get("data"), Path):
+        values["data"] = [values["data"]]
+
+    def name(field: str) -> str:
+        if field in from_file and field not in options:
+            return f"In {config}, {field.replace('_', '-')}"
+        return flag(field)
+
+    settings = validated(Settings, values, name)
+    return _one_site_per_folder(settings, options) if len(settings.data) > 1 else settings
+
+
+def _preset(name: object) -> Mapping[str, object]:
+    if name is None:
+        return {}
+    if not isinstance(name, str) or name not in PRESETS:
+        raise InputError(f"--preset cannot be {name!r}: choose one of {', '.join(PRESETS)}.")
+    return PRESETS[name]
+
+
+def _one_site_per_folder(settings: Settings, options: Mapping[str, Any]) -> Settings:
+    sites = settings.replace(clients=len(settings.data), partition="iid", test=None)
+    for field in ("clients", "partition", "test"):
+        # A preset's ten clients yield to the folders; a number that the user typed does not.
+        given = field in options or field != "clients"
+        if given and getattr(settings, field) != getattr(sites, field):
+            raise InputError(
+                f"{flag(field)} applies to a single folder: with {len(settings.data)} folders, "
+                "each is one site with its own test patients. Leave the option out."
+            )
+    return sites

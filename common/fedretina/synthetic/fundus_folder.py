@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fedretina.synthetic import SYNTHETIC_MARK
+from fedretina.imaging.picture import SYNTHETIC_MARK
 from fedretina.synthetic.fundus_lesions import random_lesions
 from fedretina.synthetic.fundus_photo import CAMERAS, draw_photo
 

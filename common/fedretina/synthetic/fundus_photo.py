@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fedretina.records import Array
+from fedretina.core.records import Array
 from fedretina.synthetic.fundus_lesions import Lesions, Spot
 from fedretina.synthetic.fundus_vessels import DISC, Path, Vessel, grow_vessels
 

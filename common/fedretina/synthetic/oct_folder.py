@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fedretina.synthetic import SYNTHETIC_MARK
+from fedretina.imaging.picture import SYNTHETIC_MARK
 from fedretina.synthetic.oct_lesions import LESIONS_BY_CLASS
 from fedretina.synthetic.oct_scan import Eye, draw_scan
 

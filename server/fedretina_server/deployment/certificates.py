@@ -12,8 +12,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fedretina.enrolment.keys import key_fingerprint, new_key
-from fedretina.errors import InputError
+from fedretina.core.errors import InputError
+from fedretina.protocol.keys import key_fingerprint, new_key
 
 _AUTHORITY_LIFE = timedelta(days=3650)
 _SERVER_LIFE = timedelta(days=397)

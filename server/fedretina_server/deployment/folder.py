@@ -9,16 +9,15 @@ from typing import Self
 
 from filelock import BaseFileLock, FileLock
 
-from fedretina.enrolment.documents import KIT, Card, Kit, read_document, write_document
-from fedretina.enrolment.fields import as_site_name
-from fedretina.enrolment.keys import check_private, private_folder, write_secret
-from fedretina.errors import InputError, examples
-from fedretina.machine import fastest_precision
+from fedretina.core.errors import InputError, examples
+from fedretina.core.machine import fastest_precision
+from fedretina.core.storage import write_atomically
+from fedretina.protocol.enrolment import KIT, Card, Kit, read_document, write_document
 from fedretina.protocol.envelope import VERSION
-from fedretina.storage import write_atomically
+from fedretina.protocol.keys import check_private, private_folder, write_secret
+from fedretina.settings.federation import Endpoint, OwnCertificate, as_site_name
 from fedretina_server.deployment import certificates
 from fedretina_server.deployment.certificates import Credential
-from fedretina_server.deployment.endpoint import Endpoint, OwnCertificate
 
 
 @dataclass(frozen=True)

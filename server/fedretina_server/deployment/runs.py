@@ -5,22 +5,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fedretina.enrolment.fields import Role
-from fedretina.errors import InputError
-from fedretina.models.stored import open_model
-from fedretina.progress import Progress
+from fedretina.core.errors import InputError
+from fedretina.core.progress import Progress
 from fedretina.report import write_report
-from fedretina.runs.folder import resumable
-from fedretina.settings.attendance import Attendance
+from fedretina.results.folder import resumable
+from fedretina.results.model_file import open_model
+from fedretina.settings.commands import RobustnessSettings
+from fedretina.settings.federation import Role
 from fedretina.settings.fields import validated
-from fedretina.settings.scoring import Auditing
-from fedretina_server.audit import audit, audit_views
+from fedretina.settings.run import Participation
 from fedretina_server.bundle import deployed_settings
 from fedretina_server.coordinator import coordinate
-from fedretina_server.deployment.control import node_key
 from fedretina_server.deployment.folder import FederationFolder
-from fedretina_server.deployment.hosting import hosted_grid
-from fedretina_server.grid_transport import GridTransport
+from fedretina_server.flower.control import node_key
+from fedretina_server.flower.grid_transport import GridTransport
+from fedretina_server.flower.hosting import hosted_grid
+from fedretina_server.robustness import coordinate_robustness, robustness_views
 
 # Each site's name, and its public key.
 Roster = Mapping[str, bytes]
@@ -71,23 +71,23 @@ def robustness(
     overwrite: bool,
     progress: Progress,
 ) -> None:
-    settings = validated(Auditing, {**options, "clients": len(roster)})
-    audit_views(open_model(run).card, settings)
+    settings = validated(RobustnessSettings, {**options, "clients": len(roster)})
+    robustness_views(open_model(run).card, settings)
     with (
         _transport(folder, roster, settings, progress) as transport,
         resumable(out, overwrite=overwrite) as workspace,
     ):
-        audit(run, settings, transport, workspace, progress)
+        coordinate_robustness(run, settings, transport, workspace, progress)
     write_report(out)
 
 
 @contextmanager
 def _transport(
-    folder: FederationFolder, roster: Roster, attendance: Attendance, progress: Progress
+    folder: FederationFolder, roster: Roster, participation: Participation, progress: Progress
 ) -> Iterator[GridTransport]:
-    if (attendance.quorum or 0) > len(roster):
+    if (participation.quorum or 0) > len(roster):
         raise InputError(
-            f"--quorum cannot be {attendance.quorum}: the run has {len(roster)} sites."
+            f"--quorum cannot be {participation.quorum}: the run has {len(roster)} sites."
         )
     with hosted_grid(folder) as grid:
         yield GridTransport(grid, roster, progress)

@@ -8,34 +8,33 @@ from subprocess import Popen
 
 from filelock import FileLock, Timeout
 
-from fedretina.enrolment.documents import RENEWAL_NOTICE, write_document
-from fedretina.enrolment.fields import address
-from fedretina.errors import InputError, RunError
-from fedretina.offline import FLOWER_ENVIRONMENT
-from fedretina.processes import LOOPBACK, free_port, only_one, program, tethered
-from fedretina.service_log import Tell
-from fedretina_server.deployment.control import RUNNING, DownError, Running, state_of, synchronize
-from fedretina_server.deployment.endpoint import OwnCertificate
+from fedretina.core.errors import InputError, RunError
+from fedretina.core.offline import FLOWER_ENVIRONMENT
+from fedretina.core.processes import LOOPBACK, free_port, only_one, program, tethered
+from fedretina.core.progress import Notify
+from fedretina.protocol.enrolment import RENEWAL_NOTICE, write_document
+from fedretina.settings.federation import OwnCertificate, address
 from fedretina_server.deployment.folder import FederationFolder
+from fedretina_server.flower.control import RUNNING, DownError, Running, state_of, synchronize
 
 RUN_LOCK = "run.lock"
 _LOG = "superlink.log"
 _LOOK_SECONDS = 2.0
 
 
-def serve(folder: FederationFolder, tell: Tell) -> None:
+def serve(folder: FederationFolder, notify: Notify) -> None:
     """Never returns. A SuperLink that stops is started again."""
     with only_one(folder.path / "up.lock", f"The federation in {folder.path} is already up."):
         while True:
-            _renew_if_due(folder, tell)
+            _renew_if_due(folder, notify)
             folder.check_certificate()
             try:
-                _serve_once(folder, tell)
+                _serve_once(folder, notify)
             finally:
                 (folder.path / RUNNING).unlink(missing_ok=True)
 
 
-def _serve_once(folder: FederationFolder, tell: Tell) -> None:
+def _serve_once(folder: FederationFolder, notify: Notify) -> None:
     endpoint, port = folder.endpoint(), free_port()
     fleet = address(*endpoint.listening())
     _check_free(*endpoint.listening())
@@ -52,22 +51,22 @@ def _serve_once(folder: FederationFolder, tell: Tell) -> None:
         tethered(_command(folder, port, fleet), environment, log) as link,
     ):
         _await_start(folder, link)
-        tell(f"The coordinator is up at {folder.kit().address} (listening on {fleet}).")
+        notify(f"The coordinator is up at {folder.kit().address} (listening on {fleet}).")
         states: dict[str, str] = {}
         while link.poll() is None:
             with suppress(DownError, Timeout):
                 nodes = synchronize(folder)
                 for name, node in nodes.items():
                     if states.get(name, "offline") != state_of(node):
-                        tell(f"Site {name!r} is {state_of(node)}.")
+                        notify(f"Site {name!r} is {state_of(node)}.")
                 states = {name: state_of(node) for name, node in nodes.items()}
-                _renew_if_due(folder, tell)
+                _renew_if_due(folder, notify)
                 if None in nodes.values() or folder.certificate.read_text() != running.certificate:
                     between_runs.enter_context(FileLock(folder.path / RUN_LOCK, blocking=False))
-                    tell("Restarting the SuperLink, for a new certificate or a returning site.")
+                    notify("Restarting the SuperLink, for a new certificate or a returning site.")
                     return
             time.sleep(_LOOK_SECONDS)
-    tell(f"The SuperLink stopped, and is being started again. Its log is {folder.path / _LOG}.")
+    notify(f"The SuperLink stopped, and is being started again. Its log is {folder.path / _LOG}.")
 
 
 def _command(folder: FederationFolder, control_port: int, fleet: str) -> list[str]:
@@ -107,9 +106,9 @@ def _check_free(host: str, port: int) -> None:
         ) from None
 
 
-def _renew_if_due(folder: FederationFolder, tell: Tell) -> None:
+def _renew_if_due(folder: FederationFolder, notify: Notify) -> None:
     if folder.expiry() - datetime.now(UTC) < RENEWAL_NOTICE:
         # The user's own certificate cannot be renewed from here; `status` warns of its end.
         with suppress(InputError):
             folder.renew(OwnCertificate())
-            tell(f"The certificate was renewed until {folder.expiry():%Y-%m-%d}.")
+            notify(f"The certificate was renewed until {folder.expiry():%Y-%m-%d}.")

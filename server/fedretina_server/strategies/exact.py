@@ -1,6 +1,7 @@
 """`exact`: the logistic regression that pooled data would give, from summed gradients."""
 
-from fedretina.learning.head import Head
+from fedretina.core.records import Record
+from fedretina.learning.head import Head, Scaling
 from fedretina.learning.logistic import (
     UNWHITENED_ROUNDS,
     WHITENED_ROUNDS,
@@ -9,11 +10,9 @@ from fedretina.learning.logistic import (
     head_at,
 )
 from fedretina.learning.moments import Moments
-from fedretina.learning.scaling import Scaling
 from fedretina.learning.temperature import LossGrid
 from fedretina.protocol.messages import Describe, Probe
-from fedretina.records import Record
-from fedretina_server.federation import total
+from fedretina_server.sites import total
 from fedretina_server.steady import ask_members, with_steady_sites
 from fedretina_server.training import Fitted, Training
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from fedretina.core.records import Array, Tensors
 from fedretina.learning.local import LocalResult
 from fedretina.learning.scope import RUNNING_MEAN, RUNNING_VARIANCE
-from fedretina.records import Array, Tensors
-from fedretina_server.federation import total
 from fedretina_server.rounds import RoundStrategy
+from fedretina_server.sites import total
 
 
 class FedAvg(RoundStrategy):

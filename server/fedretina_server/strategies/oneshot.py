@@ -1,10 +1,10 @@
 """`oneshot`: linear discriminant analysis from one set of sums per site."""
 
-from fedretina.errors import InputError
-from fedretina.learning.discriminant import discriminants
+from fedretina.core.errors import InputError
+from fedretina.learning.moments import discriminants
 from fedretina.learning.temperature import best_candidate
 from fedretina.protocol.messages import Describe, Probe
-from fedretina_server.federation import total
+from fedretina_server.sites import total
 from fedretina_server.steady import ask_members, with_steady_sites
 from fedretina_server.training import Fitted, Training
 

@@ -5,7 +5,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 
-from fedretina.errors import InputError
+from fedretina.core.errors import InputError
 from fedretina_server.strategies.exact import Exact
 from fedretina_server.strategies.fedavg import FedAvg
 from fedretina_server.strategies.fedprox import FedProx

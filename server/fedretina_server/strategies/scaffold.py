@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from fedretina.core.records import Tensors
 from fedretina.learning.local import LocalPlan, LocalResult
 from fedretina.learning.scope import is_statistic
-from fedretina.records import Tensors
-from fedretina_server.federation import total
 from fedretina_server.rounds import RoundStrategy
+from fedretina_server.sites import total
 from fedretina_server.strategies.fedavg import weighted_mean
 from fedretina_server.training import Training
 

@@ -9,21 +9,19 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from fedretina.data.manifest import Picture
-from fedretina.features.store import Rows
-from fedretina.imaging.pipeline import CLEAN, Pipeline
+from fedretina.core.machine import usable_cores
+from fedretina.core.rows import Rows
+from fedretina.encoders.backbone import Architecture
+from fedretina.encoders.network import Network, bare_model, choose_device
+from fedretina.encoders.published import architecture_name
+from fedretina.imaging.picture import Picture
 from fedretina.imaging.preprocess import network_inputs
 from fedretina.learning.examples import Examples
-from fedretina.learning.head import Head
-from fedretina.learning.head_learner import HeadLearner
-from fedretina.learning.local import LocalPlan, Memory, train_locally
+from fedretina.learning.head import Head, Scaling
+from fedretina.learning.local import HeadLearner, LocalPlan, Memory, train_locally
 from fedretina.learning.logistic import WHITENED_ROUNDS
-from fedretina.learning.scaling import Scaling
 from fedretina.learning.scope import input_layer
-from fedretina.machine import usable_cores
-from fedretina.models.backbone import Architecture
-from fedretina.models.names import architecture_name
-from fedretina.models.network import Network, bare_model, choose_device
+from fedretina.settings.pipeline import CLEAN, Pipeline
 from fedretina.settings.recipe import SOLVERS
 from fedretina.settings.run import Settings
 from fedretina_server.rounds import USUAL_ROUNDS

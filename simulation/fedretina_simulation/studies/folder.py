@@ -1,22 +1,37 @@
 """A study's folder: its runs, `results.csv`, its tables, and `study.json`."""
 
+import csv
 import json
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fedretina.errors import InputError
+from fedretina.core.errors import InputError
+from fedretina.core.progress import Progress
+from fedretina.core.storage import write_atomically
 from fedretina.metrics.figures import Json
 from fedretina.report import remove_report, write_report
-from fedretina.runs.documents import REPORT, RESULTS, STUDY, read_metrics, read_study
-from fedretina.runs.tables import write_csv
-from fedretina.storage import write_atomically
+from fedretina.results.documents import (
+    CONFIG,
+    METRICS,
+    REPORT,
+    RESULTS,
+    STUDY,
+    read_metrics,
+    read_study,
+)
+from fedretina.results.folder import resumable
+from fedretina.results.tables import SPLIT, write_csv
+from fedretina.settings.fields import flag
+from fedretina.settings.run import FREE_ON_RESUMING, compose
+from fedretina.settings.study import POOLED
+from fedretina_simulation.local_runs import run_locally
+from fedretina_simulation.runners import Runner, in_this_process, on_ray
 from fedretina_simulation.studies.plan import Cell
-from fedretina_simulation.studies.running import run_folder
 
 FORMAT = 1
 
@@ -90,3 +105,50 @@ def _warnings(by_run: Sequence[Sequence[str]]) -> list[str]:
 def _write(out: Path, study: Json) -> None:
     text = json.dumps({"format": FORMAT, **study}, indent=2, allow_nan=False)
     write_atomically(out / STUDY, f"{text}\n".encode())
+
+
+_AFRESH = "Give the same ones to resume it, or choose another --out, or add --overwrite."
+
+
+def run_folder(out: Path, cell: Cell) -> Path:
+    return out / "runs" / cell.name
+
+
+def unfinished(cells: Sequence[Cell], out: Path) -> list[Cell]:
+    finished = [cell for cell in cells if (run_folder(out, cell) / METRICS).is_file()]
+    for cell in finished:
+        _check_same(cell, run_folder(out, cell))
+    names = {cell.name for cell in finished}
+    return [cell for cell in cells if cell.name not in names]
+
+
+def run_cells(cells: Sequence[Cell], out: Path, progress: Progress) -> None:
+    """Ray starts once for each number of sites, which in most studies is once."""
+    left = unfinished(cells, out)
+    runners: dict[int, Runner] = {}
+    with ExitStack() as stack:
+        for done, cell in enumerate(left, start=len(cells) - len(left)):
+            progress("Runs", done, len(cells))
+            count = len(cell.sites)
+            if cell.strategy != POOLED and count not in runners:
+                runners[count] = stack.enter_context(on_ray(count, cell.settings))
+            runner = in_this_process if cell.strategy == POOLED else runners[count]
+            with resumable(run_folder(out, cell), resume=True) as workspace:
+                run_locally(runner, cell.settings, cell.sites, workspace, progress)
+    progress("Runs", len(cells), len(cells))
+
+
+def _check_same(cell: Cell, run: Path) -> None:
+    before = compose({}, config=run / CONFIG)
+    for field, value in cell.settings:
+        ignored = field in FREE_ON_RESUMING or (field == "rounds" and value is None)
+        if not ignored and getattr(before, field) != value:
+            raise InputError(
+                f"{run} was made with other settings: {flag(field)} was "
+                f"{getattr(before, field)!r}, and is {value!r}. {_AFRESH}"
+            )
+    with (run / SPLIT).open(newline="", encoding="utf-8", errors="replace") as file:
+        used = sorted((row["sha256"], row["split"]) for row in csv.DictReader(file))
+    entries = [entry for site in cell.sites.values() for entry in site.entries]
+    if used != sorted((entry.picture.digest, entry.split) for entry in entries):
+        raise InputError(f"{run} was made from other images. {_AFRESH}")

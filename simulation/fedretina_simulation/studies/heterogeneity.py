@@ -6,16 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from fedretina.core.progress import Progress
 from fedretina.metrics.figures import Json
-from fedretina.progress import Progress
-from fedretina.runs.documents import read_metrics
-from fedretina.settings.layers import compose
+from fedretina.results.documents import read_metrics
 from fedretina.settings.recipe import SOLVERS, STRATEGIES
+from fedretina.settings.run import compose
 from fedretina.settings.study import POOLED, HeterogeneityGrid
 from fedretina_simulation.studies import published
-from fedretina_simulation.studies.folder import Table, study_folder, write_study
+from fedretina_simulation.studies.folder import (
+    Table,
+    run_cells,
+    run_folder,
+    study_folder,
+    write_study,
+)
 from fedretina_simulation.studies.plan import Cell, plan
-from fedretina_simulation.studies.running import run_cells, run_folder
 
 KIND = "heterogeneity"
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedretina.core.errors import InputError
 from fedretina.data.manifest import Manifest
-from fedretina.errors import InputError
-from fedretina.settings.layers import compose
 from fedretina.settings.recipe import SOLVERS
-from fedretina.settings.run import Settings
+from fedretina.settings.run import Settings, compose
 from fedretina.settings.study import POOLED, Grid
 from fedretina_simulation.local_runs import as_pooled
 from fedretina_simulation.sites import dealt, folder_sites

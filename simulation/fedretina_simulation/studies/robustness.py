@@ -6,17 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from fedretina.core.progress import Progress
 from fedretina.metrics.figures import Json
-from fedretina.progress import Progress
-from fedretina.runs.documents import METRICS, read_metrics
+from fedretina.results.documents import METRICS, read_metrics
+from fedretina.settings.commands import RobustnessSettings
 from fedretina.settings.reading import Reading
-from fedretina.settings.scoring import Auditing
 from fedretina.settings.study import RobustnessGrid
 from fedretina_simulation.robustness import robustness
 from fedretina_simulation.studies import published
-from fedretina_simulation.studies.folder import Table, study_folder, write_study
+from fedretina_simulation.studies.folder import (
+    Table,
+    run_cells,
+    run_folder,
+    study_folder,
+    write_study,
+)
 from fedretina_simulation.studies.plan import Cell, plan
-from fedretina_simulation.studies.running import run_cells, run_folder
 
 KIND = "robustness"
 _METRICS = {
@@ -73,7 +78,7 @@ def _tested(cell: Cell, run: Path, progress: Progress) -> Json:
         shared = cell.settings.model_dump(
             include={*Reading.model_fields, "device", "seed", "ray_address"}
         )
-        robustness(run, cell.settings.data, folder, Auditing(**shared), progress=progress)
+        robustness(run, cell.settings.data, folder, RobustnessSettings(**shared), progress=progress)
     return read_metrics(folder)
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from fedretina.processes import free_port
+from fedretina.core.processes import free_port
+from fedretina.settings.federation import Endpoint, OwnCertificate
+from fedretina.settings.policy import Policy
 from fedretina_client.deployment.folder import SiteFolder
-from fedretina_client.deployment.policy import Policy
-from fedretina_server.deployment.endpoint import Endpoint, OwnCertificate
 from fedretina_server.deployment.folder import FederationFolder
 
 

@@ -7,20 +7,19 @@ from datetime import date, timedelta
 import numpy as np
 import pytest
 
-from fedretina.imaging.pipeline import CLEAN, View
-from fedretina.learning.head import Head
+from fedretina.core.progress import silent
+from fedretina.learning.head import Head, Scaling
 from fedretina.learning.local import LocalPlan
-from fedretina.learning.scaling import Scaling
-from fedretina.models.stored import open_model
-from fedretina.progress import silent
 from fedretina.protocol import messages
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.failures import Failure
-from fedretina.runs.folder import resumable
-from fedretina.settings.layers import compose
+from fedretina.results.folder import resumable
+from fedretina.results.model_file import open_model
+from fedretina.settings.pipeline import CLEAN, View
+from fedretina.settings.run import compose
 from fedretina_client.deployment.fields import rows_of
+from fedretina_client.deployment.folder import commented_toml
 from fedretina_client.deployment.gate import Gate
-from fedretina_client.deployment.policy import commented_toml
 from fedretina_client.deployment.preview import preview
 from fedretina_server.coordinator import coordinate
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedretina.settings.files import by_field
-from fedretina_client.deployment.folder import SiteFolder
-from fedretina_client.deployment.policy import Policy, commented_toml
+from fedretina.settings.policy import Policy
+from fedretina_client.deployment.folder import SiteFolder, commented_toml
 
 
 @pytest.fixture

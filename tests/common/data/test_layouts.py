@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from clinic_files import by_name, encoded, manifest_of, picture, write, write_dicom, write_images
+from fedretina.core.errors import DataError, InputError
+from fedretina.core.records import pack, unpack
 from fedretina.data.dataset import read_test_images
 from fedretina.data.manifest import Manifest
-from fedretina.errors import DataError, InputError
-from fedretina.records import pack, unpack
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Labelling, Splitting
 from fedretina_client.config import from_node_config

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from clinic_files import manifest_of, write, write_medmnist
+from fedretina.core.errors import DataError
+from fedretina.core.records import pack, unpack
 from fedretina.data.dataset import read_test_images
 from fedretina.data.manifest import Manifest
-from fedretina.errors import DataError
 from fedretina.imaging.decode import read_pixels
-from fedretina.records import pack, unpack
-from fedretina.runs.documents import read_metrics
+from fedretina.results.documents import read_metrics
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Labelling
 

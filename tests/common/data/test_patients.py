@@ -1,8 +1,8 @@
 import pytest
 
 from clinic_files import by_name, manifest_of, picture, write, write_dicom, write_images
+from fedretina.core.errors import DataError
 from fedretina.data.dataset import read_manifest, read_test_images
-from fedretina.errors import DataError
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Labelling, Splitting
 

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from fedretina.data.dataset import read_manifest
 from fedretina.data.folders import Labelled
-from fedretina.data.manifest import SPLITS, Entry, Picture, patients_of
+from fedretina.data.manifest import SPLITS, Entry, patients_of
 from fedretina.data.splits import split_up
+from fedretina.imaging.picture import Picture
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Splitting
 

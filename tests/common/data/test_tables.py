@@ -10,8 +10,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from clinic_files import by_name, manifest_of, write, write_images
+from fedretina.core.errors import DataError
 from fedretina.data import sheets
-from fedretina.errors import DataError
 
 CLEAN = "image,level,patient,site\na,0,P1,Zürich\nsub/b c.png,2,P1,Oslo\nmüller,4,P2,Oslo\n"
 

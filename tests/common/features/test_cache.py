@@ -8,13 +8,13 @@ from PIL import Image
 from torchvision import transforms
 
 from clinic_files import identify
+from fedretina.core.errors import DataError
 from fedretina.data.files import list_folder
-from fedretina.errors import DataError
+from fedretina.encoders.published import hub_file
 from fedretina.features import extraction
 from fedretina.features.cache import FeatureCache, samples_of
 from fedretina.imaging import preprocess
-from fedretina.imaging.pipeline import CLEAN, Pipeline, View
-from fedretina.models.hub import hub_file
+from fedretina.settings.pipeline import CLEAN, Pipeline, View
 
 
 @pytest.fixture

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from PIL import Image, TiffImagePlugin
 
 from clinic_files import encoded, identify, picture, pixels_of, write, write_dicom
-from fedretina.errors import DataError
-from fedretina.imaging.decode import UnreadableImageError, read_pixels
-from fedretina.imaging.pipeline import CLEAN, Pipeline
+from fedretina.core.errors import DataError
+from fedretina.imaging.decode import read_pixels
+from fedretina.imaging.picture import UnreadableImageError
 from fedretina.imaging.preprocess import network_inputs
+from fedretina.settings.pipeline import CLEAN, Pipeline
 
 GREY, COLOUR = picture(1), picture(2, colour=True)
 

@@ -7,8 +7,9 @@ from PIL import Image
 from pydicom import uid
 
 from clinic_files import encoded, identify, picture, pixels_of, write, write_dicom
-from fedretina.errors import DataError
-from fedretina.imaging.decode import UnreadableImageError, read_pixels
+from fedretina.core.errors import DataError
+from fedretina.imaging.decode import read_pixels
+from fedretina.imaging.picture import UnreadableImageError
 
 GREY, COLOUR = picture(1), picture(2, colour=True)
 TWELVE = np.rint(GREY * (4095 / 255)).astype(np.uint16)

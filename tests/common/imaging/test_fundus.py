@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from fedretina.imaging.field_of_view import find_field_of_view
-from fedretina.imaging.fundus import frame_fundus, whole_fundus
+from fedretina.imaging.fundus import find_field_of_view, frame_fundus, whole_fundus
 from fedretina.imaging.graham import graham, graham_original
 from fedretina.imaging.shifts.registry import shifted
 

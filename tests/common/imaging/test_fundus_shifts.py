@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from fedretina.imaging.canvas import Canvas
 from fedretina.imaging.fundus import frame_fundus
-from fedretina.imaging.shifts.artifact import amplitude
-from fedretina.imaging.shifts.registry import shifted
+from fedretina.imaging.shifts.fundus import amplitude
+from fedretina.imaging.shifts.registry import Canvas, shifted
 from fedretina.synthetic.fundus_lesions import random_lesions
 from fedretina.synthetic.fundus_photo import CAMERAS, draw_photo
 

@@ -3,7 +3,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedretina.data.manifest import Picture
+from fedretina.imaging.picture import Picture
 from fedretina.imaging.png import png_names
 
 

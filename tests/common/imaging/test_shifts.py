@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from fedretina.imaging.canvas import Canvas
 from fedretina.imaging.fundus import frame_fundus
-from fedretina.imaging.shifts.registry import CLEAN, SEVERITIES, SHIFTS, shifted
+from fedretina.imaging.shifts.registry import CLEAN, SEVERITIES, SHIFTS, Canvas, shifted
 from fedretina.synthetic.fundus_lesions import random_lesions
 from fedretina.synthetic.fundus_photo import CAMERAS, draw_photo
 

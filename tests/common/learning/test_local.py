@@ -7,16 +7,15 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_class_weight
 
 from fedretina.learning.examples import class_weights
-from fedretina.learning.head import Head
-from fedretina.learning.head_learner import HeadLearner
+from fedretina.learning.head import FeatureSums, Head, Scaling
 from fedretina.learning.local import (
+    HeadLearner,
     LocalPlan,
     Memory,
     minibatches,
     proximal_gradient,
     train_locally,
 )
-from fedretina.learning.scaling import FeatureSums, Scaling
 from made_up import random_examples
 
 DATA = random_examples(0)

@@ -5,15 +5,14 @@ import pytest
 import timm
 import torch
 
-from fedretina.features.store import Rows
+from fedretina.core.rows import Rows
+from fedretina.encoders.backbone import open_backbone, save_backbone
+from fedretina.encoders.network import Network, assign, bare_model, tensors_of
 from fedretina.learning.examples import Examples
-from fedretina.learning.head import Head
+from fedretina.learning.head import Head, Scaling
 from fedretina.learning.local import LocalPlan, Memory, train_locally
 from fedretina.learning.network_learner import NetworkLearner
-from fedretina.learning.scaling import Scaling
 from fedretina.learning.scope import backbone_part, tuned_tensors
-from fedretina.models.backbone import open_backbone, save_backbone
-from fedretina.models.network import Network, assign, bare_model, tensors_of
 from fedretina.settings.recipe import Recipe
 from fedretina_server.strategies.fedavg import weighted_mean
 

@@ -9,12 +9,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 
-from fedretina.learning.alone import fit_alone
-from fedretina.learning.discriminant import discriminants
 from fedretina.learning.examples import class_weights
 from fedretina.learning.head import Head
-from fedretina.learning.logistic import Regression, head_at
-from fedretina.learning.moments import moments_of
+from fedretina.learning.logistic import Regression, fit_alone, head_at
+from fedretina.learning.moments import discriminants, moments_of
 from fedretina.learning.probing import probe
 from fedretina.learning.temperature import LossGrid, calibrated
 from fedretina.settings.recipe import Recipe

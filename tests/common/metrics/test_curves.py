@@ -7,10 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import brier_score_loss, recall_score, roc_auc_score, roc_curve
 
-from fedretina.metrics.calibration import ece, ece_sweep
-from fedretina.metrics.decisions import best_threshold, brier_score, sensitivity_specificity
+from fedretina.metrics.calibration import brier_score, ece, ece_sweep
+from fedretina.metrics.discrimination import (
+    best_threshold,
+    roc_auc,
+    sensitivity_specificity,
+    youden_threshold,
+)
 from fedretina.metrics.histogram import Histogram
-from fedretina.metrics.ranking import roc_auc, youden_threshold
 
 CASES = json.loads((Path(__file__).parent / "ece-sweep-reference.json").read_text())["cases"]
 UNTIED = [case for case in CASES if not case["equal_mass_depends_on_tie_order"]]

@@ -6,10 +6,9 @@ from scipy.special import logit, softmax
 from sklearn import metrics
 
 from fedretina.metrics.calibration import ece_sweep
-from fedretina.metrics.comparison import under_shift
-from fedretina.metrics.figures import figures, point_figures
+from fedretina.metrics.figures import figures, point_figures, under_shift
 from fedretina.metrics.summary import summarize, tally
-from fedretina_server.federation import total
+from fedretina_server.sites import total
 
 FOUR, TWO = list("abcd"), ["no", "yes"]
 

@@ -5,13 +5,13 @@ from contextlib import nullcontext
 
 import pytest
 
-from fedretina.progress import silent
+from fedretina.core.progress import silent
 from fedretina.report import write_report
-from fedretina.settings.scoring import Auditing
+from fedretina.settings.commands import RobustnessSettings
 from fedretina.settings.study import HeterogeneityGrid, RobustnessGrid
 from fedretina_simulation import robustness
 from fedretina_simulation.runners import in_this_process
-from fedretina_simulation.studies import running
+from fedretina_simulation.studies import folder
 from fedretina_simulation.studies.heterogeneity import heterogeneity_cells, study_heterogeneity
 from fedretina_simulation.studies.robustness import robustness_cells, study_robustness
 from local import federate
@@ -20,7 +20,7 @@ from local import federate
 @pytest.fixture(scope="module")
 def without_ray():
     with pytest.MonkeyPatch.context() as patch:
-        for module in (running, robustness):
+        for module in (folder, robustness):
             patch.setattr(module, "on_ray", lambda *_: nullcontext(in_this_process))
         yield
 
@@ -35,7 +35,7 @@ def federated(oct_sites, tmp_path_factory):
 @pytest.fixture(scope="module")
 def audited(fundus_run, fundus_sites, tmp_path_factory, without_ray):
     out = tmp_path_factory.mktemp("audited") / "result"
-    settings = Auditing(severity=(1, 3, 5), group_by="camera", min_group=3)
+    settings = RobustnessSettings(severity=(1, 3, 5), group_by="camera", min_group=3)
     robustness.robustness(fundus_run, fundus_sites[1:], out, settings)
     return out
 

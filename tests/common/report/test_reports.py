@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 from sklearn.metrics import confusion_matrix, recall_score
 
 from fedretina.report import drawing, write_report
-from fedretina.runs.documents import read_rounds, write_metrics
+from fedretina.results.documents import read_rounds, write_metrics
 from local import federate, metrics
 
 QUIET = [

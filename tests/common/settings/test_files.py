@@ -3,10 +3,9 @@ import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedretina.errors import InputError
+from fedretina.core.errors import InputError
 from fedretina.settings.files import to_toml
-from fedretina.settings.layers import compose
-from fedretina.settings.run import Settings
+from fedretina.settings.run import Settings, compose
 
 CLEAN = """# Zürich
 data = ["scans/zürich"]

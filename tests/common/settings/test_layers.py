@@ -1,8 +1,8 @@
 import pytest
 
-from fedretina.errors import InputError
+from fedretina.core.errors import InputError
 from fedretina.settings.files import to_toml
-from fedretina.settings.layers import compose
+from fedretina.settings.run import compose
 
 
 def test_the_paper_preset_is_the_papers_text():

@@ -10,11 +10,10 @@ from sklearn.model_selection import GroupKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fedretina.imaging.field_of_view import find_field_of_view
-from fedretina.imaging.fundus import frame_fundus
+from fedretina.encoders.network import Network
+from fedretina.imaging.fundus import find_field_of_view, frame_fundus
 from fedretina.imaging.graham import graham
-from fedretina.models.network import Network
-from fedretina.synthetic import SYNTHETIC_MARK
+from fedretina.imaging.picture import SYNTHETIC_MARK
 from fedretina.synthetic.fundus_folder import write_fundus_folder
 from fedretina.synthetic.fundus_lesions import Lesions, Spot, random_lesions
 from fedretina.synthetic.fundus_photo import CAMERAS, HEIGHT, WIDTH, draw_photo

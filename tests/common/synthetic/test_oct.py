@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedretina.synthetic import SYNTHETIC_MARK
+from fedretina.imaging.picture import SYNTHETIC_MARK
 from fedretina.synthetic.oct_folder import write_oct_folder
 from fedretina.synthetic.oct_lesions import HEIGHT, LESIONS_BY_CLASS, WIDTH, Lesions, Spot, dome
 from fedretina.synthetic.oct_scan import Eye, draw_scan

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from fedretina.enrolment.documents import Kit, read_document
+from fedretina.protocol.enrolment import Kit, read_document
+from fedretina.settings.federation import Endpoint
+from fedretina.settings.policy import Policy
 from fedretina_client.deployment.folder import SiteFolder
-from fedretina_client.deployment.policy import Policy
 from fedretina_server.deployment import certificates
-from fedretina_server.deployment.endpoint import Endpoint
 from fedretina_server.deployment.folder import FederationFolder
 
 HOST = "hub.example.org"

@@ -5,9 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedretina.imaging.canvas import Canvas, Modality
-from fedretina.imaging.shifts import artifact, blur, light, speckle, vessel_shadow, weak_signal
-from fedretina.records import Array
+from fedretina.core.records import Array
+from fedretina.imaging.shifts import fundus, oct
+from fedretina.settings.pipeline import Modality
+
+
+@dataclass(frozen=True)
+class Canvas:
+    pixels: Array  # uint8: height × width if grey, else height × width × RGB
+    mask: Array  # float32, height × width: 1 where the image shows the eye, 0 where it does not
+    modality: Modality
+    # Whether all outside the mask is blacked out, as in Shen et al.'s frame, or left as it is.
+    framed: bool = False
+
+    def __post_init__(self) -> None:
+        if self.mask.shape != self.pixels.shape[:2]:
+            raise ValueError(f"a mask of {self.mask.shape} cannot cover {self.pixels.shape}")
+
 
 Degrade = Callable[[Array, Array, int, np.random.Generator], Array]
 
@@ -32,12 +46,12 @@ class Shift:
 
 
 SHIFTS: dict[str, Shift] = {
-    "light": Shift("fundus", light.degrade),
-    "blur": Shift("fundus", blur.degrade),
-    "artifact": Shift("fundus", artifact.degrade),
-    "speckle": Shift("oct", speckle.degrade),
-    "weak-signal": Shift("oct", weak_signal.degrade),
-    "vessel-shadow": Shift("oct", vessel_shadow.degrade),
+    "light": Shift("fundus", fundus.uneven_light),
+    "blur": Shift("fundus", fundus.blur),
+    "artifact": Shift("fundus", fundus.artifacts),
+    "speckle": Shift("oct", oct.speckle),
+    "weak-signal": Shift("oct", oct.weak_signal),
+    "vessel-shadow": Shift("oct", oct.vessel_shadows),
 }
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedretina.records import Array
+from fedretina.core.records import Array
 from fedretina.report import charts
 from fedretina.report.blocks import Block, Cell, Plot, Section, Table
 from fedretina.report.estimates import Estimate

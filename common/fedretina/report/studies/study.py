@@ -12,7 +12,7 @@ from fedretina.report.blocks import Links, Listing, Page, Section, Table
 from fedretina.report.result import Result
 from fedretina.report.sections.card import RESEARCH_USE, all_settings, versions
 from fedretina.report.words import counted, listed
-from fedretina.runs.documents import REPORT, RESULTS, read_study
+from fedretina.results.documents import REPORT, RESULTS, read_study
 
 
 @dataclass(frozen=True)

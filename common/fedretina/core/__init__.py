@@ -1,0 +1,1 @@
+"""What every layer needs: errors, records, seeding, files, progress and processes."""

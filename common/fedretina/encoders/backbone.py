@@ -1,0 +1,97 @@
+"""A backbone as a file on disk. Only the first use of any weights imports torch."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from safetensors import safe_open
+
+from fedretina.core.errors import WeightsError
+from fedretina.core.records import Record, Tensors
+from fedretina.core.storage import cache_root, write_atomically
+
+FORMAT = 1
+PREFIX = "backbone."
+METADATA_KEY = "fedretina"
+Colour = tuple[float, float, float]
+
+
+class Architecture(Record):
+    name: str
+    mean: Colour
+    std: Colour
+    # The length of each feature set. Each is the tail end of the row that the cache holds.
+    widths: dict[str, int]
+    # Whether it takes squares of one size only.
+    fixed_size: bool
+    # The names of the weights from the last block on; none if the model cannot be cut there.
+    last_block: tuple[str, ...]
+
+
+class BackboneSpec(Record):
+    architecture: Architecture
+    # Covers every weight, so equal fingerprints mean equal networks, whatever file they came from.
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """The backbone in a weights file of the cache, or inside a stored model."""
+
+    path: Path
+    spec: BackboneSpec
+
+    def tensors(self) -> Tensors:
+        stored = safetensors.numpy.load_file(self.path)
+        tensors = {k.removeprefix(PREFIX): v for k, v in stored.items() if k.startswith(PREFIX)}
+        if describe(self.spec.architecture, tensors) != self.spec:
+            raise WeightsError(f"{self.path} is damaged: its weights do not match their hash.")
+        return tensors
+
+
+def describe(architecture: Architecture, tensors: Tensors) -> BackboneSpec:
+    digest = hashlib.sha256(repr((architecture.name, architecture.mean, architecture.std)).encode())
+    for name, values in sorted(tensors.items()):
+        digest.update(repr((name, values.shape)).encode())
+        digest.update(np.ascontiguousarray(values, "<f4").data)
+    return BackboneSpec(architecture=architecture, fingerprint=digest.hexdigest())
+
+
+def save_backbone(path: Path, architecture: Architecture, tensors: Tensors) -> None:
+    about = {"format": FORMAT, "backbone": describe(architecture, tensors).model_dump()}
+    named = {PREFIX + name: values for name, values in tensors.items()}
+    write_atomically(path, safetensors.numpy.save(named, {METADATA_KEY: json.dumps(about)}))
+
+
+def open_backbone(path: Path) -> Backbone:
+    with safe_open(path, "numpy") as file:
+        about = json.loads(file.metadata()[METADATA_KEY])
+    return Backbone(path, BackboneSpec.model_validate(about["backbone"]))
+
+
+_MODEL_SUFFIXES = (".safetensors", ".bin", ".json")
+
+
+def pretrained(model: str, weights: Path | None = None, *, download: bool = True) -> Backbone:
+    """The backbone in the file or folder `weights` or, without it, the published one."""
+    key = hashlib.sha256(repr((model, weights and _digests(weights), FORMAT)).encode())
+    path = cache_root() / "weights" / f"{key.hexdigest()}.safetensors"
+    if not path.exists():
+        from fedretina.encoders.sources import read_checkpoint
+
+        save_backbone(path, *read_checkpoint(model, weights, download=download))
+    return open_backbone(path)
+
+
+def _digests(weights: Path) -> list[str]:
+    try:
+        if weights.is_dir():
+            files = (path for path in sorted(weights.iterdir()) if path.suffix in _MODEL_SUFFIXES)
+            return [digest for path in files for digest in _digests(path)]
+        with weights.open("rb") as file:
+            return [hashlib.file_digest(file, "sha256").hexdigest()]
+    except OSError as error:
+        raise WeightsError(f"Cannot read the weights file {weights}: {error.strerror}.") from None

@@ -1,0 +1,140 @@
+"""From a model's name and --weights to tensors that fill its architecture exactly."""
+
+import json
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from safetensors import SafetensorError
+from torch import nn
+
+from fedretina.core.errors import WeightsError, examples
+from fedretina.core.records import Tensors
+from fedretina.encoders.backbone import Architecture, Colour, open_backbone
+from fedretina.encoders.network import Network, bare_model, tensors_of
+from fedretina.encoders.published import (
+    architecture_name,
+    hub_file,
+    is_transformers_name,
+    published_config,
+)
+from fedretina.encoders.state_files import State, read_state, unwrapped
+from fedretina.encoders.transformers import (
+    read_transformers_folder,
+    require_transformers,
+    with_timm_keys,
+)
+
+_WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    state: State
+    mean: Colour
+    std: Colour
+
+
+def read_source(model: str, weights: Path | None, *, download: bool) -> Source:
+    config = published_config(model)
+    path = weights or _published(model, config.hf_hub_id, download)
+    state, stated = _read_folder(path, model) if path.is_dir() else _read_file(path)
+    colours = (stated.get("mean") or config.mean, stated.get("std") or config.std)
+    try:
+        mean, std = TypeAdapter(tuple[Colour, Colour]).validate_python(colours)
+    except ValidationError:
+        raise WeightsError(
+            f"{path} is not for RGB images: it is normalised by {colours}."
+        ) from None
+    return Source(path, state, mean, std)
+
+
+def _published(model: str, timm_repository: str | None, download: bool) -> Path:
+    if is_transformers_name(model):
+        require_transformers(model)  # before a long download
+        for name in ("config.json", "preprocessor_config.json"):
+            hub_file(model, model, [name], download=download)
+        return hub_file(model, model, _WEIGHTS_FILES, download=download).parent
+    if not timm_repository:
+        raise WeightsError(f"timm publishes no weights for {model}. Give some with --weights.")
+    return hub_file(model, timm_repository.rstrip("/"), _WEIGHTS_FILES, download=download)
+
+
+def _read_file(path: Path) -> tuple[State, dict[str, Any]]:
+    state = with_timm_keys(read_state(path))
+    # Only a file that fedretina wrote says how its weights were normalised.
+    with suppress(SafetensorError, TypeError, KeyError, ValueError):
+        return state, open_backbone(path).spec.architecture.model_dump()
+    return state, {}
+
+
+def _read_folder(folder: Path, model: str) -> tuple[State, dict[str, Any]]:
+    """As Transformers' `save_pretrained`, timm's `save_for_hf` or a run of fedretina leaves it."""
+    config = _settings(folder / "config.json")
+    if config.get("model_type") in ("resnet", "swin"):
+        state = read_transformers_folder(folder, model, architecture_name(model))
+        images = _settings(folder / "preprocessor_config.json")
+        if not images.get("do_normalize", True):
+            return state, {"mean": (0, 0, 0), "std": (1, 1, 1)}
+        return state, {"mean": images.get("image_mean"), "std": images.get("image_std")}
+    for name in _WEIGHTS_FILES:
+        if (folder / name).is_file():
+            state, stated = _read_file(folder / name)
+            return state, stated or config.get("pretrained_cfg", {})
+    raise WeightsError(f"{folder} holds no {' or '.join(_WEIGHTS_FILES)}. Name the weights file.")
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (OSError, ValueError, TypeError) as error:
+        raise WeightsError(f"Cannot read {path}: {error}.") from None
+
+
+def read_checkpoint(
+    model: str, weights: Path | None, *, download: bool
+) -> tuple[Architecture, Tensors]:
+    return adopt(architecture_name(model), read_source(model, weights, download=download))
+
+
+def adopt(name: str, source: Source) -> tuple[Architecture, Tensors]:
+    """The architecture's backbone, with every one of its weights taken from the source."""
+    body = bare_model(name)
+    state = fitted_state(name, body, source)
+    tensors = {key: state[key].detach().float().contiguous().numpy() for key in tensors_of(body)}
+    network = Network(body, source.mean, source.std)
+    return network.architecture(name, source.mean, source.std), tensors
+
+
+def fitted_state(name: str, body: nn.Module, source: Source) -> State:
+    """The source's tensors under the body's names, checked to fill it exactly."""
+    own = body.state_dict()
+    wanted = {key: values.shape for key, values in own.items() if values.is_floating_point()}
+    refusal = f"{source.path} does not hold weights for {name}"
+    remedy = "Name the file's architecture with --model."
+    state = unwrapped(source.state, wanted, source.path)
+    # Each timm family knows how to rename the keys of its older and original checkpoints.
+    if rename := getattr(sys.modules[type(body).__module__], "checkpoint_filter_fn", None):
+        try:
+            state = rename(dict(state), body)
+        except Exception as error:  # It trusts the weights to be its model's.
+            raise WeightsError(f"{refusal}. {remedy}") from error
+    wrong = [key for key, shape in wanted.items() if key not in state or state[key].shape != shape]
+    # A deeper model of the same family holds every weight of a shallower one.
+    layers = {key.partition(".")[0] for key in wanted} - {"head"}
+    extra = [key for key in state if key.partition(".")[0] in layers and key not in own]
+    if misfits := wrong + extra:
+        raise WeightsError(
+            f"{refusal}: {len(misfits)} tensors are missing or do not fit ({examples(misfits)}). "
+            + remedy
+        )
+    if broken := [key for key in wanted if not state[key].isfinite().all()]:
+        raise WeightsError(
+            f"{source.path} holds weights that are not finite numbers ({examples(broken)}). "
+            "Give a checkpoint from before its training diverged."
+        )
+    return state

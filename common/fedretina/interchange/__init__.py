@@ -1,1 +1,0 @@
-"""Models and images on their way to and from other software."""

@@ -1,0 +1,60 @@
+"""A trained model, and its scores for image files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scipy.special import softmax
+
+from fedretina.core.progress import Progress, silent
+from fedretina.core.records import Array, Record
+from fedretina.encoders.backbone import Backbone, BackboneSpec
+from fedretina.features.cache import FeatureCache, samples_of
+from fedretina.imaging.picture import Picture
+from fedretina.learning.head import Head
+from fedretina.settings.pipeline import CLEAN, Pipeline, View
+from fedretina.settings.recipe import FeatureSet
+
+FORMAT = 1
+
+
+class ModelCard(Record):
+    format: int = FORMAT
+    run_id: str
+    task: str
+    classes: tuple[str, ...]
+    pipeline: Pipeline
+    features: FeatureSet
+    backbone: BackboneSpec
+    # With two classes: the probability from which the second is predicted.
+    threshold: float | None
+    synthetic: bool
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    card: ModelCard
+    backbone: Backbone
+    head: Head
+
+
+def logits_by_view(
+    model: StoredModel,
+    pictures: Sequence[Picture],
+    views: Sequence[View],
+    device: str,
+    progress: Progress = silent,
+) -> list[Array]:
+    cache = FeatureCache(model.backbone, model.card.pipeline)
+    cache.fill(samples_of(pictures, views), device, progress)
+    rows = (cache.rows(samples_of(pictures, [view]), model.card.features) for view in views)
+    return [model.head.logits(each) for each in rows]
+
+
+def logits_of(
+    model: StoredModel, pictures: Sequence[Picture], device: str, progress: Progress = silent
+) -> Array:
+    return logits_by_view(model, pictures, [CLEAN], device, progress)[0]
+
+
+def probabilities_of(logits: Array) -> Array:
+    return softmax(logits, axis=1) if len(logits) else logits

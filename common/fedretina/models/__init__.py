@@ -1,1 +1,0 @@
-"""Backbones, their weights, and the stored model."""

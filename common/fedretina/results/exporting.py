@@ -1,0 +1,115 @@
+"""`export`: a model as one ONNX file, from 8-bit pictures to calibrated probabilities."""
+
+import json
+import logging
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from fedretina.core.errors import InputError, RunError
+from fedretina.core.storage import replacing
+from fedretina.encoders.network import Network
+from fedretina.learning.model import ModelCard, StoredModel
+from fedretina.results.folder import check_file_free
+from fedretina.results.model_file import open_model
+from fedretina.settings.pipeline import Pipeline, Preprocess
+
+FORMAT = 1
+_OPSET = 18
+_FRAMING = "Crop the photograph to its field of view, and centre that on a black square."
+_STEPS: dict[Preprocess, str] = {
+    "resize": "Resize the whole image, bilinearly with antialiasing, ignoring its aspect ratio.",
+    "retina": "Blacken the scan's white border, straighten the retina, and keep a band around it.",
+    "graham": "Drop black rows and columns, resize, and take 4 * (image - blur) + 128, where the "
+    "blur is a Gaussian with an s.d. of 10 pixels.",
+    "graham-original": "Take 4 * (image - blur) + 128, where the blur is a Gaussian with an s.d. "
+    "of 1/30 of the eye's radius, and set all beyond 0.9 of that radius to 128.",
+}
+
+
+class _Classifier(nn.Module):
+    def __init__(self, model: StoredModel) -> None:
+        super().__init__()
+        self.network = Network.load(model.backbone, "cpu", model.card.pipeline.pooling)
+        self.body = self.network.body.to(memory_format=torch.contiguous_format)
+        # Standardising and the temperature are already part of the head.
+        self.weight = nn.Buffer(torch.tensor(model.head.weight, dtype=torch.float32))
+        self.bias = nn.Buffer(torch.tensor(model.head.bias, dtype=torch.float32))
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        features = self.network.features(pictures.float())[:, -self.weight.shape[1] :]
+        return nn.functional.linear(features, self.weight, self.bias).softmax(dim=1)
+
+
+def export_onnx(run: Path, out: Path, *, overwrite: bool = False) -> ModelCard:
+    if out.suffix.lower() != ".onnx":
+        raise InputError(f"--out cannot be {out}: name a file that ends in .onnx.")
+    check_file_free(out, overwrite=overwrite)
+    model = open_model(run)
+    if not (find_spec("onnx") and find_spec("onnxscript")):
+        raise InputError("Exporting needs ONNX. Run `pip install 'fedretina[onnx]'`.")
+    try:
+        with replacing(out) as temporary:
+            temporary.touch()  # so that a folder that is not writable is found before the work
+            program = _traced(model)
+            program.model.metadata_props.update(_metadata(model.card))
+            program.save(temporary, external_data=False)
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
+    return model.card
+
+
+def _traced(model: StoredModel) -> torch.onnx.ONNXProgram:
+    # The exporter talks at length about its own internals.
+    for library in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    classifier = _Classifier(model).eval()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                classifier,
+                (torch.zeros(2, *model.card.pipeline.size, 3, dtype=torch.uint8),),
+                input_names=["pictures"],
+                output_names=["probabilities"],
+                dynamic_shapes=({0: "images"},),
+                opset_version=_OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        name = model.card.backbone.architecture.name
+        raise RunError(f"PyTorch cannot express {name} in ONNX.") from error
+    assert program is not None
+    # Each node would otherwise carry a stack trace, with the paths of this machine.
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    return program
+
+
+def _metadata(card: ModelCard) -> dict[str, str]:
+    about = {
+        "format": FORMAT,
+        "run_id": card.run_id,
+        "task": card.task,
+        "classes": card.classes,
+        "threshold": card.threshold,
+        "architecture": card.backbone.architecture.name,
+        "preprocess": card.pipeline.preprocess,
+        "size": card.pipeline.size,
+        "steps": _steps(card.pipeline),
+        "synthetic": card.synthetic,
+        "use": "Research only. This is not a medical device.",
+    }
+    return {key: json.dumps(value) for key, value in about.items()}
+
+
+def _steps(pipeline: Pipeline) -> list[str]:
+    height, width = pipeline.size
+    return [
+        *[_FRAMING] * (pipeline.modality == "fundus" and not pipeline.whole),
+        _STEPS[pipeline.preprocess],
+        f"Give 8-bit RGB pixels as images x {height} x {width} x 3; grey is repeated three times.",
+    ]

@@ -1,0 +1,45 @@
+"""The part of `metrics.json` that says what each shift did."""
+
+from collections.abc import Sequence
+
+from fedretina.metrics.curves import curves
+from fedretina.metrics.figures import Json, under_shift
+from fedretina.metrics.summary import Summary
+from fedretina.settings.pipeline import View
+
+
+def headline_views(views: Sequence[View]) -> list[int]:
+    """The position of the clean view, and of each shift at the middle one of its severities."""
+    by_shift: dict[str, list[int]] = {}
+    for position, view in enumerate(views):
+        by_shift.setdefault(view.shift, []).append(position)
+    ordered = (sorted(each, key=lambda i: views[i].severity) for each in by_shift.values())
+    return [positions[len(positions) // 2] for positions in ordered]
+
+
+def shift_figures(
+    views: Sequence[View], summaries: Sequence[Summary], classes: Sequence[str]
+) -> Json:
+    """`shifts` at the headline severity and, if several were tested, each one in `severities`."""
+    results = [
+        under_shift(summaries[0], summary, classes) | {"severity": view.severity}
+        for view, summary in zip(views, summaries, strict=True)
+    ]
+    shifts = {views[position].shift: results[position] for position in headline_views(views)}
+    if len(shifts) == len(views):
+        return {"shifts": shifts}
+    severities: Json = {}
+    for view, result in zip(views[1:], results[1:], strict=True):
+        severities.setdefault(view.shift, {})[str(view.severity)] = result
+    return {"shifts": shifts, "severities": severities}
+
+
+def pooled_shift_figures(
+    views: Sequence[View], summaries: Sequence[Summary], classes: Sequence[str]
+) -> Json:
+    """Like `shift_figures`, with the curves of each headline shift."""
+    result = shift_figures(views, summaries, classes)
+    for position in headline_views(views):
+        name, points = views[position].shift, curves(summaries[position].observed, classes)
+        result["shifts"][name] = result["shifts"][name] | {"curves": points}
+    return result

@@ -1,0 +1,1 @@
+"""All that reaches past Flower's public interface at the coordinator, written against 1.39."""

@@ -1,0 +1,87 @@
+import multiprocessing
+import os
+import signal
+import time
+from unittest import mock
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedretina.core.rows import RowStore
+from numbered_rows import keys, rows, write
+
+
+def start_writer(*arguments):
+    writer = multiprocessing.get_context("spawn").Process(target=write, args=arguments)
+    writer.start()
+    return writer
+
+
+def assert_holds(folder, numbers):
+    np.testing.assert_array_equal(
+        RowStore(folder).rows(keys(numbers)).take(slice(None)), rows(numbers)
+    )
+
+
+def test_rows_come_back_by_key_through_a_memory_map(tmp_path):
+    write(tmp_path, 0, 10)
+    assert_holds(tmp_path, [7, 0, 7, 3])
+    assert isinstance(RowStore(tmp_path).rows(keys([1])).values.base, np.memmap)
+    assert RowStore(tmp_path).missing(keys([3, 12, 12, 4, 11])) == [1, 4]
+
+
+def test_a_key_that_ends_in_zero_bytes_is_found(tmp_path):
+    key = b"\1" + bytes(31)
+    RowStore(tmp_path).append([key], rows([1]))
+    assert RowStore(tmp_path).missing([key]) == []
+
+
+def test_the_first_row_of_a_key_wins(tmp_path):
+    RowStore(tmp_path).append(keys([1]), rows([1]))
+    RowStore(tmp_path).append(keys([1]), rows([2]))
+    assert_holds(tmp_path, [1])
+
+
+def test_concurrent_writers_lose_and_mix_nothing(tmp_path):
+    for writer in [start_writer(tmp_path, start, start + 400) for start in (0, 200, 400)]:
+        writer.join()
+    assert_holds(tmp_path, range(800))
+
+
+def test_a_torn_write_is_ignored_and_then_overwritten(tmp_path):
+    write(tmp_path, 0, 5)
+    for name, size in (("values.bin", 1777), ("keys.bin", 13)):
+        with (tmp_path / name).open("ab") as file:
+            file.write(b"\xff" * size)
+    assert_holds(tmp_path, range(5))
+    write(tmp_path, 5, 15)
+    assert_holds(tmp_path, range(15))
+
+
+def test_a_killed_writer_leaves_a_usable_store(tmp_path):
+    writer = start_writer(tmp_path, 0, 20000)
+    while RowStore(tmp_path).missing(keys([50])) and writer.is_alive():
+        time.sleep(0.01)
+    os.kill(writer.pid, signal.SIGKILL)
+    writer.join()
+    kept = RowStore(tmp_path).missing(keys(range(20001)))[0]
+    write(tmp_path, kept, kept + 10)
+    assert kept > 50
+    assert_holds(tmp_path, range(kept + 10))
+
+
+@given(st.lists(st.integers(0, 30)), st.lists(st.integers(0, 30)))
+def test_finding_and_copying_agree_with_a_dictionary(tmp_path_factory, stored, asked):
+    folder = tmp_path_factory.mktemp("store")
+    known = {}
+    for position, number in enumerate(stored):
+        RowStore(folder).append(keys([number]), np.float32([[0, position, number]]))
+        known.setdefault(number, [position, number])
+    with mock.patch("fedretina.core.rows._CHUNK_KEYS", 3):
+        absent = [i for i, n in enumerate(asked) if n not in known and n not in asked[:i]]
+        assert RowStore(folder).missing(keys(asked)) == absent
+        if present := [number for number in asked if number in known]:
+            RowStore(folder).copy_out(keys(present), 2, folder / "copy")
+            copied = np.fromfile(folder / "copy", np.float32).reshape(-1, 2)
+            assert copied.tolist() == [known[number] for number in present]
