@@ -23,6 +23,7 @@ def shared_cache(tmp_path_factory):
     own = tmp_path_factory.getbasetemp()
     cache = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "shared-cache"
     os.environ["FEDRETINA_CACHE"] = str(cache)
+    os.environ["XDG_DATA_HOME"] = str(cache.with_name("user-data"))
     return Path(os.environ["FEDRETINA_CACHE"])
 
 

@@ -1,23 +1,48 @@
 """Chooses the images that a trained model may fairly be scored on."""
 
+import hashlib
+import os
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+
+import platformdirs
 
 from fedretina.core.errors import how_many
 from fedretina.core.progress import Progress, silent
-from fedretina.core.storage import cache_root
+from fedretina.core.storage import cache_root, write_atomically
 from fedretina.data.dataset import read_test_images
 from fedretina.data.manifest import Manifest
 from fedretina.learning.model import ModelCard
-from fedretina.results.tables import SPLIT, read_fitted
+from fedretina.results.tables import SPLIT, read_fitted, write_split
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Labelling
 from fedretina_client.prepared import FILE_NAME, read_frozen
+
+
+def keep_record(
+    folder: Path, run_id: str, site: str, manifest: Manifest, classes: Sequence[str]
+) -> None:
+    """Writes what a site gave to a run into its results, where this user's commands find it."""
+    write_split(folder, {site: manifest}, classes)
+    place = os.fsencode(folder.absolute())
+    with suppress(OSError):
+        write_atomically(_pointers(run_id) / hashlib.sha256(place).hexdigest(), place)
+
+
+def _pointers(run_id: str) -> Path:
+    # The id may come from a stranger's model file, so it names no path.
+    name = hashlib.sha256(run_id.encode()).hexdigest()
+    return platformdirs.user_data_path("fedretina") / "runs" / name
 
 
 def fitted_images(run_id: str, run: Path | None) -> set[str] | None:
     """The digests of the images that a run trained or chose on, if this machine knows them."""
     if run and (run / SPLIT).is_file():
         return read_fitted(run)
+    places = [Path(os.fsdecode(pointer.read_bytes())) for pointer in _pointers(run_id).glob("*")]
+    if records := [read_fitted(place) for place in places if (place / SPLIT).is_file()]:
+        return set().union(*records)
     # A deployed run's split stays with each of its sites.
     kept = [
         path for path in cache_root().glob(f"sites/*/*/{FILE_NAME}") if path.parent.name == run_id
