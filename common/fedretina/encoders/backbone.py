@@ -30,6 +30,11 @@ class Architecture(Record):
     # The names of the weights from the last block on; none if the model cannot be cut there.
     last_block: tuple[str, ...]
 
+    @property
+    def pools_itself(self) -> bool:
+        """Whether it is one block, so that neither pooling nor the feature set changes anything."""
+        return not self.last_block
+
 
 class BackboneSpec(Record):
     architecture: Architecture

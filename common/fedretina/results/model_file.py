@@ -40,3 +40,12 @@ def open_model(run: Path) -> StoredModel:
     except (SafetensorError, KeyError, ValidationError, json.JSONDecodeError):
         raise InputError(f"{path} is damaged, or is not a model that fedretina wrote.") from None
     return StoredModel(card, Backbone(path, card.backbone), head)
+
+
+def is_trained_model(path: Path) -> bool:
+    """Whether this is a run folder or a model file of fedretina's. Only the header is read."""
+    try:
+        with safe_open(path / FILE_NAME if path.is_dir() else path, "numpy") as file:
+            return METADATA_KEY in (file.metadata() or {}) and "head.weight" in set(file.keys())
+    except (OSError, SafetensorError):
+        return False
