@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fedretina.core.errors import DataError
 from fedretina.data.labels import LabelReader
-from fedretina.data.manifest import Columns, Split
+from fedretina.data.manifest import Columns, Eye, Split
 
 _SPLIT_WORDS: dict[str, Split] = {
     "train": "train",
@@ -34,6 +34,7 @@ class Labelled:
     columns: Columns = ()
     # The folder below the class folder, which is the patient's if nothing else names one.
     subfolder: str | None = None
+    eye: Eye = ""
 
 
 @lru_cache(maxsize=1024)

@@ -16,6 +16,8 @@ from fedretina.imaging.picture import Picture
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 Columns = tuple[tuple[str, str], ...]
+# Empty where the data does not name one eye.
+Eye = Literal["left", "right", ""]
 
 
 @lru_cache(maxsize=1024)
@@ -34,6 +36,7 @@ class Entry:
     columns: Columns = ()
     # The label as the data set wrote it: two grades can make one class.
     given_label: str = ""
+    eye: Eye = ""
 
     def column(self, name: str) -> str | None:
         key = column_key(name)

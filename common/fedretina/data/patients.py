@@ -1,18 +1,27 @@
-"""Who an image belongs to."""
+"""Which patient an image belongs to, and which eye it shows."""
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from fedretina.core.errors import DataError, examples, how_many
 from fedretina.data.contents import Contents
 from fedretina.data.folders import Labelled
-from fedretina.data.manifest import Finding
+from fedretina.data.manifest import Columns, Eye, Finding, column_key
 
 _KNOWN_NAMES = (
     re.compile(r"[^\W\d_]+-(\d+)-\d+"),  # Kermany: DME-4021-7
     re.compile(r"(\d+)_(?:left|right)", re.IGNORECASE),  # EyePACS: 4021_left
 )
+_EYE_COLUMNS = {"eye", "eyeside", "side", "laterality", "imagelaterality", "leftright", "odos"}
+_EYES: dict[str, Eye] = {
+    **dict.fromkeys(("left", "lefteye", "l", "os"), "left"),
+    **dict.fromkeys(("right", "righteye", "r", "od"), "right"),
+    **dict.fromkeys(("both", "botheyes", "ou"), ""),
+}
+# A lone letter must follow a number, as in P17_R: in Smith_R it may be an initial.
+_EYE_IN_NAME = re.compile(r"(?<![^\W_])(?:left|right|both|o[sdu]|(?<=\d[ _-])[lr])(?![^\W_])")
 
 
 def find_patients(
@@ -38,7 +47,32 @@ def find_patients(
 
 
 def _patient(file: Contents, told: Labelled) -> str | None:
-    return told.patient or file.patient or _in_name(told.path.stem) or told.subfolder
+    return told.patient or patient_in_file(file, told.path) or told.subfolder
+
+
+def patient_in_file(file: Contents, path: Path) -> str | None:
+    return file.patient or _in_name(path.stem)
+
+
+def find_eye(path: Path, roots: Sequence[Path], *columns: Columns) -> Eye:
+    """The first of `columns`, the file's name and its folders that speaks of an eye decides."""
+    for cells in columns:
+        if named := [cell for name, cell in cells if column_key(name) in _EYE_COLUMNS]:
+            return _one_eye(named)
+    return _one_eye(_EYE_IN_NAME.findall(path.stem.lower()) or _eye_folders(path.parent, *roots))
+
+
+def _one_eye(words: Sequence[str]) -> Eye:
+    eyes = {_EYES.get(column_key(word), "") for word in words}
+    return eyes.pop() if len(eyes) == 1 else ""
+
+
+@lru_cache(maxsize=1024)
+def _eye_folders(folder: Path, *roots: Path) -> Sequence[str]:
+    """The folders above the data say nothing about it, and `R` may be a letter of an index."""
+    inside = (folder.relative_to(root.parent) for root in roots if folder.is_relative_to(root))
+    names = next(inside, Path()).parts
+    return [name for name in names if len(name) > 1 and column_key(name) in _EYES]
 
 
 def _in_name(stem: str) -> str | None:

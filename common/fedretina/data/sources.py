@@ -12,7 +12,7 @@ from fedretina.data.labels import LabelReader
 from fedretina.data.layout import read_layout
 from fedretina.data.manifest import Finding, column_key
 from fedretina.data.medmnist import read_archive
-from fedretina.data.patients import find_patients
+from fedretina.data.patients import find_eye, find_patients
 from fedretina.settings.fields import flag
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Labelling
@@ -71,18 +71,24 @@ def _folder(
     files = list(zip(contents, layout.images, strict=True))
     if not files:
         return Source([], [], {})
-    patients, unfit = find_patients(files, reading.patient_pattern, [one.root for one in listings])
+    roots = [one.root for one in listings]
+    patients, unfit = find_patients(files, reading.patient_pattern, roots)
     return Source(
-        [_completed(*file, patient) for file, patient in zip(files, patients, strict=True)],
+        [_completed(*file, patient, roots) for file, patient in zip(files, patients, strict=True)],
         layout.findings + unfit,
         {path: reason for one in listings for path, reason in one.refused().items()},
     )
 
 
-def _completed(file: Contents, told: Labelled, patient: str | None) -> LabelledFile:
+def _completed(
+    file: Contents, told: Labelled, patient: str | None, roots: list[Path]
+) -> LabelledFile:
     """The table's own columns take the place of the header's."""
     columns = told.columns
     if file.columns:
         given = {column_key(name) for name, _ in columns}
         columns += tuple(column for column in file.columns if column[0] not in given)
-    return file, Labelled(told.path, told.label, patient, told.split, told.given_label, columns)
+    eye = find_eye(told.path, roots, told.columns, file.columns)
+    return file, Labelled(
+        told.path, told.label, patient, told.split, told.given_label, columns, eye=eye
+    )

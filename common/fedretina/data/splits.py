@@ -24,13 +24,14 @@ def split_up(images: Sequence[tuple[Picture, Labelled]], splitting: Splitting) -
         # Copies of an unnamed patient's picture share their content, and so their split.
         patient = told.patient or UNNAMED + (picture.likeness or picture.digest)[:16]
         if told.split == "test" or (told.split == "val" and keep_val):
-            return Entry(picture, told.label, patient, told.split, told.columns, told.given_label)
-        unit = patient if splitting.split_by == "patient" else picture.digest
-        draw = stable_hash("split", splitting.seed, unit) / 2**64
-        split: Split = (
-            "test" if draw < test_share else "val" if draw < test_share + val_share else "train"
-        )
-        return Entry(picture, told.label, patient, split, told.columns, told.given_label)
+            split: Split = told.split
+        else:
+            unit = patient if splitting.split_by == "patient" else picture.digest
+            draw = stable_hash("split", splitting.seed, unit) / 2**64
+            split = (
+                "test" if draw < test_share else "val" if draw < test_share + val_share else "train"
+            )
+        return Entry(picture, told.label, patient, split, told.columns, told.given_label, told.eye)
 
     entries = in_order(entry(picture, told) for picture, told in images)
     found = []

@@ -8,8 +8,9 @@ from fedretina.core.errors import DataError
 from fedretina.core.progress import Progress, silent
 from fedretina.data.contents import Contents, survey
 from fedretina.data.files import list_path
-from fedretina.data.manifest import Finding
+from fedretina.data.manifest import Eye, Finding
 from fedretina.data.medmnist import pictures_in
+from fedretina.data.patients import find_eye, patient_in_file
 from fedretina.data.screening import screen
 from fedretina.imaging.picture import Picture
 from fedretina.settings.reading import Decoding
@@ -20,6 +21,9 @@ class Unlabelled:
     # In the order given. A volume's frames follow each other.
     pictures: list[Picture]
     findings: list[Finding]
+    # For each picture, and empty where neither its header nor its path tells.
+    patients: list[str]
+    eyes: list[Eye]
 
 
 def read_unlabelled(
@@ -32,13 +36,23 @@ def read_unlabelled(
     skip = decoding.skip_unreadable
     listings = [list_path(path, skip_unreadable=skip) for path in paths]
     surveyed = iter(survey([image for listing in listings for image in listing.images], progress))
-    files: list[Contents] = []
+    files: list[tuple[Contents, str, Eye]] = []
     for listing in listings:
-        files += (next(surveyed).with_frames(decoding.frames) for _ in listing.images)
+        for path in listing.images:
+            file = next(surveyed).with_frames(decoding.frames)
+            eye = find_eye(path, [listing.root], file.columns)
+            files.append((file, patient_in_file(file, path) or "", eye))
         for archive in [] if listing.images else listing.archives:
-            files += (image for split in pictures_in(archive).values() for image in split)
+            files += ((image, "", "") for split in pictures_in(archive).values() for image in split)
     refused = {path: reason for listing in listings for path, reason in listing.refused().items()}
-    screening = screen(files, refused, skip=skip, progress=progress)
-    if not (pictures := [p for file in files for p in file.pictures if screening.passed(p)]):
+    screening = screen([file for file, _, _ in files], refused, skip=skip, progress=progress)
+    kept = [
+        (p, patient, eye)
+        for file, patient, eye in files
+        for p in file.pictures
+        if screening.passed(p)
+    ]
+    if not kept:
         raise screening.nothing_passed()
-    return Unlabelled(pictures, screening.findings())
+    pictures, patients, eyes = zip(*kept, strict=True)
+    return Unlabelled(list(pictures), screening.findings(), list(patients), list(eyes))
