@@ -9,7 +9,7 @@ from fedretina.metrics.figures import figures, without_joining
 from fedretina.metrics.summary import Summary, summarize
 from fedretina.protocol.messages import Finish, Tested
 from fedretina.results import model_file, warnings
-from fedretina.results.documents import write_metrics
+from fedretina.results.documents import Metrics
 from fedretina_client.prepared import open_prepared, read_frozen
 from fedretina_client.service import Visit
 
@@ -37,18 +37,11 @@ def score_and_keep(visit: Visit, request: Finish) -> Tested:
         alone = summary(own.logits(data.test.rows), threshold)
 
     if results:
-        write_metrics(
-            folder,
-            {
-                "run_id": card.run_id,
-                "classes": card.classes,
-                "synthetic": card.synthetic,
-                "warnings": [warnings.SYNTHETIC] * card.synthetic
-                + list(read_frozen(visit.folder).manifest.notes)
-                + warnings.about_test(shared, card.classes),
-                "threshold": card.threshold,
-                "test": figures(shared, card.classes),
-                "alone": alone and without_joining(shared, alone, card.classes),
-            },
-        )
+        notes = read_frozen(visit.folder).manifest.notes
+        Metrics.of_model(
+            card,
+            [*notes, *warnings.about_test(shared, card.classes)],
+            test=figures(shared, card.classes),
+            alone=alone and without_joining(shared, alone, card.classes),
+        ).write(folder)
     return Tested(shared=shared, alone=alone)

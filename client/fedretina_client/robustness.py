@@ -11,8 +11,8 @@ from fedretina.data.manifest import labels_of, patients_of
 from fedretina.learning.model import logits_by_view
 from fedretina.metrics.summary import Summary, summarize
 from fedretina.protocol.messages import Audit, Audited
-from fedretina.results import model_file, warnings
-from fedretina.results.documents import write_metrics
+from fedretina.results import model_file
+from fedretina.results.documents import Metrics
 from fedretina.results.robustness import shift_figures
 from fedretina_client.groups import large_groups
 from fedretina_client.service import Service, Visit
@@ -48,16 +48,8 @@ def audit(visit: Visit, request: Audit) -> Audited:
         notes=(*manifest.notes, *notes),
     )
     if site.results:
-        synthetic = card.synthetic or reply.synthetic
-        about = {
-            "run_id": card.run_id,
-            "classes": card.classes,
-            "synthetic": synthetic,
-            "warnings": [warnings.SYNTHETIC] * synthetic + list(reply.notes),
-            "threshold": card.threshold,
-        }
         results = shift_figures(request.views, reply.views, card.classes)
-        write_metrics(
-            site.results / visit.run_id, about | results | {"test": results["shifts"]["clean"]}
-        )
+        Metrics.of_model(
+            card, reply.notes, synthetic=reply.synthetic, test=results["shifts"]["clean"], **results
+        ).write(site.results / visit.run_id)
     return reply

@@ -46,8 +46,8 @@ def coordinate(
     folder = workspace.result
     model_file.write_model(folder, card, backbone, Head.of(fitted.parameters))
     (folder / documents.CONFIG).write_text(to_toml(training.settings), encoding="utf-8")
-    documents.write_rounds(folder, training.rounds)
-    documents.write_metrics(folder, _metrics(training, fitted, card, validation, tested))
+    documents.write_rounds(folder, map(documents.Round.model_validate, training.rounds))
+    _metrics(training, fitted, card, validation, tested).write(folder)
 
 
 def _validate(training: Training, parameters: Tensors) -> Validated:
@@ -82,7 +82,7 @@ def _metrics(
     card: ModelCard,
     validation: Tally,
     tested: Mapping[str, Tested],
-) -> Json:
+) -> documents.Metrics:
     classes, sites = card.classes, training.sites
     test = total(reply.shared for reply in tested.values())
 
@@ -100,21 +100,17 @@ def _metrics(
             "alone": against_alone(tested[name]),
         }
 
-    return {
-        "run_id": card.run_id,
-        "classes": classes,
-        "synthetic": card.synthetic,
-        "warnings": [warnings.SYNTHETIC] * card.synthetic
-        + training.warnings
+    return documents.Metrics.of_model(
+        card,
+        training.warnings
         + warnings.about_absences(sites.absences, sites.exchanges)
         + warnings.about_test(test, classes),
-        "exchanges": sites.exchanges,
-        "missed_exchanges": {name: len(reasons) for name, reasons in sites.absences.items()},
-        "backbone": training.backbone.spec.fingerprint,
-        "chosen": fitted.chosen,
-        "threshold": card.threshold,
-        "validation": point_figures(validation, classes),
-        "test": figures(test, classes) | {"curves": curves(test.observed, classes)},
-        "alone": against_alone(*tested.values()),
-        "sites": {name: site(name) for name in tested},
-    }
+        exchanges=sites.exchanges,
+        missed_exchanges={name: len(reasons) for name, reasons in sites.absences.items()},
+        backbone=training.backbone.spec.fingerprint,
+        chosen=fitted.chosen,
+        validation=point_figures(validation, classes),
+        test=figures(test, classes) | {"curves": curves(test.observed, classes)},
+        alone=against_alone(*tested.values()),
+        sites={name: site(name) for name in tested},
+    )

@@ -69,30 +69,23 @@ def coordinate_robustness(
         parts = [reply.groups[name] for reply in replies.values() if name in reply.groups]
         return results(_pooled(parts), [views[position] for position in request.group_views])
 
-    synthetic = card.synthetic or any(reply.synthetic for reply in replies.values())
     overall = pooled_shift_figures(views, pooled, card.classes)
     groups = sorted({name for reply in replies.values() for name in reply.groups})
-    documents.write_metrics(
-        workspace.result,
-        {
-            "run_id": card.run_id,
-            "classes": card.classes,
-            "synthetic": synthetic,
-            "warnings": [warnings.SYNTHETIC] * synthetic
-            + notes
-            + warnings.about_absences(sites.absences, sites.exchanges)
-            + warnings.about_test(pooled[0], card.classes),
-            "exchanges": sites.exchanges,
-            "seed": settings.seed,
-            "model": card.model_dump(),
-            "threshold": card.threshold,
-            "test": overall["shifts"]["clean"],
-            **overall,
-            "sites": {name: results(reply.views) for name, reply in replies.items()},
-            "group_by": settings.group_by,
-            "groups": {name: group(name) for name in groups},
-        },
-    )
+    documents.Metrics.of_model(
+        card,
+        notes
+        + warnings.about_absences(sites.absences, sites.exchanges)
+        + warnings.about_test(pooled[0], card.classes),
+        synthetic=any(reply.synthetic for reply in replies.values()),
+        exchanges=sites.exchanges,
+        seed=settings.seed,
+        model=card,
+        test=overall["shifts"]["clean"],
+        **overall,
+        sites={name: results(reply.views) for name, reply in replies.items()},
+        group_by=settings.group_by,
+        groups={name: group(name) for name in groups},
+    ).write(workspace.result)
 
 
 def _pooled(by_site: Sequence[Sequence[Summary]]) -> list[Summary]:

@@ -14,7 +14,7 @@ from fedretina.metrics.figures import figures
 from fedretina.metrics.summary import summarize
 from fedretina.report import write_report
 from fedretina.results import warnings
-from fedretina.results.documents import write_metrics
+from fedretina.results.documents import Metrics
 from fedretina.results.folder import staged
 from fedretina.results.model_file import open_model
 from fedretina.results.tables import write_findings, write_test_predictions
@@ -53,29 +53,21 @@ def evaluate(
         }
         test = total(summaries.values())
         entries = [entry for manifest in sites.values() for entry in manifest.entries]
-        synthetic = card.synthetic or any(entry.picture.synthetic for entry in entries)
         probabilities = probabilities_of(np.concatenate(list(logits.values())))
         write_test_predictions(folder, entries, probabilities, card)
         write_findings(folder, pooled(sites).details)
-        write_metrics(
-            folder,
-            {
-                "run_id": card.run_id,
-                "classes": card.classes,
-                "synthetic": synthetic,
-                "warnings": [warnings.SYNTHETIC] * synthetic
-                + warnings.about_sites({name: m.notes for name, m in sites.items()})
-                + warnings.about_test(test, card.classes),
-                "exchanges": 0,
-                "seed": scoring.seed,
-                "left_out": left_out,
-                "model": card.model_dump(),
-                "threshold": card.threshold,
-                "test": figures(test, card.classes)
-                | {"curves": curves(test.observed, card.classes)},
-                "sites": {name: figures(s, card.classes) for name, s in summaries.items()},
-            },
-        )
+        Metrics.of_model(
+            card,
+            warnings.about_sites({name: m.notes for name, m in sites.items()})
+            + warnings.about_test(test, card.classes),
+            synthetic=any(entry.picture.synthetic for entry in entries),
+            exchanges=0,
+            seed=scoring.seed,
+            left_out=left_out,
+            model=card,
+            test=figures(test, card.classes) | {"curves": curves(test.observed, card.classes)},
+            sites={name: figures(s, card.classes) for name, s in summaries.items()},
+        ).write(folder)
     write_report(out)
 
 

@@ -1,13 +1,17 @@
-"""The JSON files of a run folder."""
+"""The JSON files of a result folder, each as a typed model. docs/run-folder.md has the meanings."""
 
 import json
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Self
 
+from fedretina.core.records import Record
 from fedretina.core.storage import write_atomically
+from fedretina.learning.model import ModelCard
 from fedretina.metrics.figures import Json
+from fedretina.results.warnings import SYNTHETIC
 
 FORMAT = 1
 METRICS = "metrics.json"
@@ -18,33 +22,153 @@ STUDY = "study.json"
 RESULTS = "results.csv"
 _LIBRARIES = ("flwr", "torch", "timm", "numpy")
 
-
-def software() -> Json:
-    """The versions on the machine that writes a result."""
-    libraries = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
-    return {"fedretina": version("fedretina"), "libraries": libraries}
+# None where the images leave it undefined.
+Figure = float | None
+Interval = tuple[float, float] | None
 
 
-def write_metrics(folder: Path, metrics: Json) -> None:
-    whole = {"format": FORMAT, **software(), **metrics}
-    text = json.dumps(whole, indent=2, allow_nan=False, ensure_ascii=False)
-    write_atomically(folder / METRICS, f"{text}\n".encode(errors="backslashreplace"))
+class Figures(Record):
+    """A model's figures on some images. A file holds only the fields that were set."""
+
+    n: int
+    accuracy: Figure
+    balanced_accuracy: Figure = None
+    auc: Figure = None
+    ece: Figure = None
+    ece_sweep: Figure = None
+    brier: Figure = None
+    loss: Figure
+    # By class, if there are more than two.
+    sensitivity: Figure | dict[str, Figure] = None
+    specificity: Figure | dict[str, Figure] = None
+    confusion: list[list[int]] | None = None
+    intervals: dict[str, Interval | dict[str, Interval]] | None = None
+    curves: Json | None = None
+    # Under a shift.
+    auc_drop: Figure = None
+    accuracy_drop: Figure = None
+    balanced_accuracy_drop: Figure = None
+    sensitivity_drop: Figure = None
+    specificity_drop: Figure = None
+    ece_change: Figure = None
+    severity: int | None = None
+    # Of a head that a site fitted alone.
+    accuracy_gain: Figure = None
+    balanced_accuracy_gain: Figure = None
+    auc_gain: Figure = None
+
+
+class Subset(Figures):
+    """The figures of one site, or of one group."""
+
+    # By split, then by class.
+    images: dict[str, dict[str, int]] | None = None
+    alone: Figures | None = None
+    shifts: dict[str, Figures] | None = None
+    severities: dict[str, dict[str, Figures]] | None = None
+
+
+class Metrics(Record):
+    """`metrics.json`."""
+
+    run_id: str | None = None
+    task: str | None = None
+    classes: tuple[str, ...]
+    synthetic: bool = False
+    warnings: tuple[str, ...] = ()
+    exchanges: int = 0
+    threshold: float | None = None
+    # Of a training run.
+    missed_exchanges: dict[str, int] | None = None
+    backbone: str | None = None
+    chosen: dict[str, int | float] | None = None
+    validation: Figures | None = None
+    # Of a model that was scored.
+    seed: int | None = None
+    left_out: int = 0
+    model: ModelCard | None = None
+    test: Figures | None = None
+    alone: Figures | None = None
+    shifts: dict[str, Figures] | None = None
+    severities: dict[str, dict[str, Figures]] | None = None
+    sites: dict[str, Subset] | None = None
+    group_by: str | None = None
+    groups: dict[str, Subset] | None = None
+    # Of `import`, and of `shift`.
+    imported: bool = False
+    images: int = 0
+    folders: tuple[str, ...] = ()
+
+    @classmethod
+    def of_model(
+        cls, card: ModelCard, warnings: Sequence[str], *, synthetic: bool = False, **fields: object
+    ) -> Self:
+        """`synthetic` is about the test images; the card knows about the training images."""
+        synthetic |= card.synthetic
+        about = card.model_dump(include={"run_id", "classes", "threshold"})
+        warned = [*[SYNTHETIC] * synthetic, *warnings]
+        return cls.model_validate({**about, "synthetic": synthetic, "warnings": warned, **fields})
+
+    def write(self, folder: Path) -> None:
+        libraries = {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
+        text = _json(self, 2, fedretina=version("fedretina"), libraries=libraries)
+        write_atomically(folder / METRICS, text)
+
+
+class Round(Record):
+    """A line of `rounds.jsonl`."""
+
+    round: int
+    sites: tuple[str, ...]
+    l2: float | None = None
+    train_loss: Figure = None
+    site_losses: dict[str, float] | None = None
+    validation: Figures | None = None
+    seconds: float
+    bytes_sent: int
+    bytes_received: int
+
+
+class StudyTable(Record):
+    # Its CSV file's name, without the ending.
+    name: str
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+class StudyIndex(Record):
+    """`study.json`. Until the study ends, it holds only its kind."""
+
+    study: str
+    synthetic: bool = False
+    warnings: tuple[str, ...] = ()
+    runs: tuple[dict[str, str | int], ...] = ()
+    tables: tuple[StudyTable, ...] = ()
+    differences: tuple[str, ...] = ()
+    published: Json | None = None
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / STUDY, _json(self, 2))
+
+
+def write_rounds(folder: Path, rounds: Iterable[Round]) -> None:
+    write_atomically(folder / ROUNDS, b"".join(_json(each, None) for each in rounds))
+
+
+def _json(document: Record, indent: int | None, **first: object) -> bytes:
+    values = {"format": FORMAT, **first, **document.model_dump(exclude_unset=True)}
+    text = json.dumps(values, indent=indent, allow_nan=False, ensure_ascii=False)
+    return f"{text}\n".encode(errors="backslashreplace")
 
 
 def read_metrics(folder: Path) -> Json:
-    metrics: Json = json.loads((folder / METRICS).read_text(encoding="utf-8"))
-    return metrics
-
-
-def write_rounds(folder: Path, rounds: Iterable[Json]) -> None:
-    lines = (json.dumps({"format": FORMAT, **record}, allow_nan=False) for record in rounds)
-    (folder / ROUNDS).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return dict(json.loads((folder / METRICS).read_bytes()))
 
 
 def read_rounds(folder: Path) -> list[Json]:
-    return [json.loads(line) for line in (folder / ROUNDS).read_text(encoding="utf-8").splitlines()]
+    return [json.loads(line) for line in (folder / ROUNDS).read_bytes().splitlines()]
 
 
 def read_study(folder: Path) -> Json:
-    study: Json = json.loads((folder / STUDY).read_text(encoding="utf-8"))
-    return study
+    return dict(json.loads((folder / STUDY).read_bytes()))

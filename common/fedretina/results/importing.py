@@ -13,7 +13,7 @@ from fedretina.encoders.published import architecture_name, published_config
 from fedretina.encoders.sources import read_source
 from fedretina.learning.head import Head
 from fedretina.learning.model import ModelCard
-from fedretina.results.documents import write_metrics
+from fedretina.results.documents import Metrics
 from fedretina.results.folder import staged
 from fedretina.results.model_file import write_model
 from fedretina.settings.commands import Importing
@@ -55,7 +55,7 @@ def import_model(
             synthetic=False,
         )
         write_model(folder, card, tensors, head)
-        write_metrics(folder, {"run_id": card.run_id, "classes": classes, "imported": True})
+        Metrics(run_id=card.run_id, classes=classes, imported=True).write(folder)
     return card
 
 

@@ -14,7 +14,7 @@ from fedretina.features.samples import shifted_views
 from fedretina.imaging.picture import Picture, UnreadableImageError
 from fedretina.imaging.png import png_names, save_png
 from fedretina.imaging.preprocess import viewed
-from fedretina.results.documents import write_metrics
+from fedretina.results.documents import Metrics
 from fedretina.results.folder import staged
 from fedretina.results.tables import FORMAT, write_csv
 from fedretina.settings.commands import Shifting
@@ -43,17 +43,14 @@ def write_shifted(
         for arm in arms:
             _write_labels(folder / arm / "labels.csv", manifest.entries, names, settings.classes)
         _write_images(folder, pictures, names, arms, settings, progress)
-        write_metrics(
-            folder,
-            {
-                "task": settings.task,
-                "classes": settings.classes,
-                "synthetic": any(picture.synthetic for picture in pictures),
-                "warnings": manifest.notes,
-                "images": len(pictures),
-                "folders": list(arms),
-            },
-        )
+        Metrics(
+            task=settings.task,
+            classes=settings.classes,
+            synthetic=any(picture.synthetic for picture in pictures),
+            warnings=manifest.notes,
+            images=len(pictures),
+            folders=list(arms),
+        ).write(folder)
 
 
 def _arms(settings: Shifting) -> dict[str, View]:

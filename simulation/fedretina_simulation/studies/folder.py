@@ -1,26 +1,26 @@
 """A study's folder: its runs, `results.csv`, its tables, and `study.json`."""
 
 import csv
-import json
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from fedretina.core.errors import InputError
 from fedretina.core.progress import Progress
-from fedretina.core.storage import write_atomically
 from fedretina.metrics.figures import Json
 from fedretina.report import remove_report, write_report
 from fedretina.results.documents import (
     CONFIG,
+    FORMAT,
     METRICS,
     REPORT,
     RESULTS,
     STUDY,
+    StudyIndex,
+    StudyTable,
     read_metrics,
     read_study,
 )
@@ -33,17 +33,6 @@ from fedretina_simulation.local_runs import run_locally
 from fedretina_simulation.runners import Runner, in_this_process, on_ray
 from fedretina_simulation.studies.plan import Cell
 
-FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Table:
-    # Its CSV file's name, without the ending.
-    name: str
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-
 
 @contextmanager
 def study_folder(out: Path, kind: str, *, overwrite: bool) -> Iterator[None]:
@@ -51,13 +40,13 @@ def study_folder(out: Path, kind: str, *, overwrite: bool) -> Iterator[None]:
     if out.exists() and not (out / STUDY).is_file() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} exists and is not a fedretina study. Choose another --out.")
     if not (out / STUDY).is_file():
-        _write(out, {"study": kind})
+        StudyIndex(study=kind).write(out)
     try:
         with FileLock(out / ".lock", blocking=False):
             if overwrite:
                 shutil.rmtree(out / "runs", ignore_errors=True)
                 remove_report(out)
-                _write(out, {"study": kind})
+                StudyIndex(study=kind).write(out)
             elif (found := read_study(out))["study"] != kind or found["format"] != FORMAT:
                 raise InputError(f"{out} holds another kind of study. Choose another --out.")
             yield
@@ -70,24 +59,23 @@ def write_study(
     kind: str,
     cells: Sequence[Cell],
     results: Sequence[Json],
-    tables: Sequence[Table],
-    **about: object,
+    tables: Sequence[StudyTable],
+    differences: Sequence[str],
+    published: Json,
 ) -> None:
     write_csv(out / RESULTS, [*results[0], "format"], ([*r.values(), FORMAT] for r in results))
     for table in tables:
         write_csv(out / f"{table.name}.csv", table.header, table.rows)
     metrics = [read_metrics(run_folder(out, cell)) for cell in cells]
-    _write(
-        out,
-        {
-            "study": kind,
-            "synthetic": any(each["synthetic"] for each in metrics),
-            "warnings": _warnings([each["warnings"] for each in metrics]),
-            "runs": [cell.key | {"folder": f"runs/{cell.name}"} for cell in cells],
-            "tables": [asdict(table) for table in tables],
-            **about,
-        },
-    )
+    StudyIndex(
+        study=kind,
+        synthetic=any(each["synthetic"] for each in metrics),
+        warnings=_warnings([each["warnings"] for each in metrics]),
+        runs=[cell.key | {"folder": f"runs/{cell.name}"} for cell in cells],
+        tables=tables,
+        differences=differences,
+        published=published,
+    ).write(out)
     for run in (run_folder(out, cell) for cell in cells):
         if not (run / REPORT).exists():
             write_report(run)
@@ -100,11 +88,6 @@ def _warnings(by_run: Sequence[Sequence[str]]) -> list[str]:
         text if count == len(by_run) else f"In {count} of {len(by_run)} runs: {text}"
         for text, count in counts.items()
     ]
-
-
-def _write(out: Path, study: Json) -> None:
-    text = json.dumps({"format": FORMAT, **study}, indent=2, allow_nan=False)
-    write_atomically(out / STUDY, f"{text}\n".encode())
 
 
 _AFRESH = "Give the same ones to resume it, or choose another --out, or add --overwrite."

@@ -8,13 +8,12 @@ import numpy as np
 
 from fedretina.core.progress import Progress
 from fedretina.metrics.figures import Json
-from fedretina.results.documents import read_metrics
+from fedretina.results.documents import StudyTable, read_metrics
 from fedretina.settings.recipe import SOLVERS, STRATEGIES
 from fedretina.settings.run import compose
 from fedretina.settings.study import POOLED, HeterogeneityGrid
 from fedretina_simulation.studies import published
 from fedretina_simulation.studies.folder import (
-    Table,
     run_cells,
     run_folder,
     study_folder,
@@ -43,15 +42,7 @@ def study_heterogeneity(
         results = [_result(cell, read_metrics(run_folder(out, cell))) for cell in cells]
         tables = [_table(results, "accuracy"), _table(results, "balanced_accuracy")]
         differences = published.oct_differences(cells)
-        write_study(
-            out,
-            KIND,
-            cells,
-            results,
-            tables,
-            differences=differences,
-            published=published.OCT_ACCURACY,
-        )
+        write_study(out, KIND, cells, results, tables, differences, published.OCT_ACCURACY)
 
 
 def _result(cell: Cell, metrics: Json) -> Json:
@@ -63,7 +54,7 @@ def _result(cell: Cell, metrics: Json) -> Json:
     )
 
 
-def _table(results: Sequence[Json], metric: str) -> Table:
+def _table(results: Sequence[Json], metric: str) -> StudyTable:
     """Mean ± s.d. over the seeds, with the divisor n, as in the paper's Table 1."""
     partitions = list(dict.fromkeys(r["partition"] for r in results if r["partition"])) or [""]
     rows = []
@@ -81,7 +72,7 @@ def _table(results: Sequence[Json], metric: str) -> Table:
     name = metric.replace("_", " ").capitalize()
     title = f"{name} on {data}, %: mean ± s.d. over {seeds} seed{'s' * (seeds > 1)}"
     header = ["model", "strategy", "source", *(each or "all data" for each in partitions)]
-    return Table(metric.replace("_", "-"), title, header, rows)
+    return StudyTable(name=metric.replace("_", "-"), title=title, header=header, rows=rows)
 
 
 def _mean_and_spread(values: Sequence[float | None]) -> str:

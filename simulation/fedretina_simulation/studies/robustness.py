@@ -8,14 +8,13 @@ import numpy as np
 
 from fedretina.core.progress import Progress
 from fedretina.metrics.figures import Json
-from fedretina.results.documents import METRICS, read_metrics
+from fedretina.results.documents import METRICS, StudyTable, read_metrics
 from fedretina.settings.commands import RobustnessSettings
 from fedretina.settings.reading import Reading
 from fedretina.settings.study import RobustnessGrid
 from fedretina_simulation.robustness import robustness
 from fedretina_simulation.studies import published
 from fedretina_simulation.studies.folder import (
-    Table,
     run_cells,
     run_folder,
     study_folder,
@@ -61,15 +60,7 @@ def study_robustness(
         progress("Robustness tests", len(cells), len(cells))
         tables = [_table(results, number) for number in _FIGURES]
         differences = published.fundus_differences(cells)
-        write_study(
-            out,
-            KIND,
-            cells,
-            results,
-            tables,
-            differences=differences,
-            published=published.FUNDUS_RANGES,
-        )
+        write_study(out, KIND, cells, results, tables, differences, published.FUNDUS_RANGES)
 
 
 def _tested(cell: Cell, run: Path, progress: Progress) -> Json:
@@ -97,7 +88,7 @@ def _results(cell: Cell, metrics: Json) -> list[Json]:
     return [row(shift, figures) for shift, figures in metrics["shifts"].items()]
 
 
-def _table(results: Sequence[Json], number: int) -> Table:
+def _table(results: Sequence[Json], number: int) -> StudyTable:
     title, metrics, clean = _FIGURES[number]
     groups: dict[tuple[str, ...], list[Json]] = {}
     for result in results:
@@ -122,9 +113,8 @@ def _table(results: Sequence[Json], number: int) -> Table:
     several = len({result["seed"] for result in results}) > 1
     spread = "mean ± s.d. over the seeds" if several else "with 95% intervals"
     data = ", on synthetic images" * any(result["synthetic"] for result in results)
-    return Table(
-        f"figure-{number}", f"{title} (the paper's figure {number}){data}: {spread}", header, rows
-    )
+    title = f"{title} (the paper's figure {number}){data}: {spread}"
+    return StudyTable(name=f"figure-{number}", title=title, header=header, rows=rows)
 
 
 def _measured(seeds: Sequence[Json], name: str) -> str:

@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 from sklearn.metrics import confusion_matrix, recall_score
 
 from fedretina.report import drawing, write_report
-from fedretina.results.documents import read_rounds, write_metrics
+from fedretina.results.documents import read_rounds
 from local import federate, metrics
 
 QUIET = [
@@ -70,7 +70,7 @@ def oddly_named(oct_sites, tmp_path_factory):
     )
     result = metrics(run)
     result["sites"] = dict(zip(ODD_NAMES[:3], result["sites"].values(), strict=True))
-    write_metrics(run, result)
+    (run / "metrics.json").write_text(json.dumps(result))
     write_report(run)
     return run
 
@@ -140,7 +140,7 @@ def test_the_opening_and_the_tables_agree_with_the_predictions(federated):
 def test_joining_is_judged_by_the_whole_interval(federated, copy_of, bounds, verdict, cell):
     folder, result = copy_of(federated), metrics(federated)
     result["alone"]["intervals"]["accuracy_gain"] = bounds
-    write_metrics(folder, result)
+    (folder / "metrics.json").write_text(json.dumps(result))
     write_report(folder)
     pooled = table(folder, "joining").iloc[-1]
     assert verdict in text_of(folder)
@@ -181,14 +181,14 @@ def test_the_headline_names_the_worst_harm_at_any_severity(audited, copy_of):
     for steps in result["severities"].values():
         for step in steps.values():
             step["intervals"] |= {key: [0.0, 0.3] for key in step if key.endswith("_drop")}
-    write_metrics(folder, result)
+    (folder / "metrics.json").write_text(json.dumps(result))
     write_report(folder)
     assert opening_of(folder).startswith("No simulated fault did measurable harm.")
 
     worst = result["severities"]["blur"]["5"]
     worst |= {"sensitivity": 0.05, "sensitivity_drop": 0.85}
     worst["intervals"] |= {"sensitivity_drop": [0.7, 0.9], "sensitivity": [0.0, 0.1]}
-    write_metrics(folder, result)
+    (folder / "metrics.json").write_text(json.dumps(result))
     write_report(folder)
     assert opening_of(folder) == (
         "The model does measurably worse on images with blur. At worst, with blur of severity 5, "
