@@ -6,6 +6,7 @@ from fedretina.metrics.figures import balanced_accuracy, interval, never_predict
 from fedretina.metrics.summary import Summary
 
 SYNTHETIC = "The images are synthetic: these figures say nothing about real eyes."
+NO_TEST_IMAGES = "There are no test images, so nothing shows how good the model is."
 # With fewer, a class of which none was missed may still have a sensitivity below 90%.
 FEWEST_IMAGES = 30
 WIDEST_INTERVAL = 0.2
@@ -31,15 +32,29 @@ def about_absences(absences: Mapping[str, Sequence[str]], exchanges: int) -> lis
     ]
 
 
-def about_test(test: Summary, classes: Sequence[str]) -> list[str]:
+def about_test(
+    test: Summary, classes: Sequence[str], *, test_fraction: float | None = None
+) -> list[str]:
+    """A training run gives its `test_fraction`, which explains an empty test set."""
     if not test.observed.confusion.any():
-        return ["There are no test images, so nothing shows how good the model is."]
+        return [NO_TEST_IMAGES + _why_untested(test_fraction)]
     notes = []
     if unused := never_predicted(test.observed, classes):
         notes.append(f"The model never predicts {', '.join(unused)} on the test images.")
     if reason := _why_too_small(test, classes):
         notes.append(f"The test set is too small to tell how good the model is: {reason}.")
     return notes
+
+
+def _why_untested(test_fraction: float | None) -> str:
+    if test_fraction is None:
+        return ""
+    if test_fraction == 0:
+        return " None was held out, because --test-fraction is 0. Raise it, or give --test."
+    return (
+        f" Test patients are drawn by chance, and at --test-fraction {test_fraction:g} none was "
+        "drawn. Add patients, raise --test-fraction, or give --test."
+    )
 
 
 def _why_too_small(test: Summary, classes: Sequence[str]) -> str | None:

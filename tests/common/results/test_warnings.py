@@ -36,3 +36,19 @@ def test_a_class_that_is_absent_is_named_twice():
     never, small = warned(100, 0)
     assert "never predicts sick" in never
     assert "0 of sick" in small
+
+
+@pytest.mark.parametrize(
+    ("fraction", "ending"),
+    [
+        (None, "how good the model is."),
+        (0, "because --test-fraction is 0. Raise it, or give --test."),
+        (0.1, "0.1 none was drawn. Add patients, raise --test-fraction, or give --test."),
+    ],
+)
+def test_an_empty_test_set_gives_its_reason_and_remedy(fraction, ending):
+    nothing = np.empty(0, int)
+    empty = summarize(np.empty((0, 2)), nothing, nothing, seed=1, threshold=None)
+    (warning,) = about_test(empty, ["healthy", "sick"], test_fraction=fraction)
+    assert warning.startswith("There are no test images")
+    assert warning.endswith(ending)
