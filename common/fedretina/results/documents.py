@@ -63,6 +63,8 @@ class Subset(Figures):
 
     # By split, then by class.
     images: dict[str, dict[str, int]] | None = None
+    # The minimum that the site enforced; None if it does not say.
+    min_patients: int | None = None
     alone: Figures | None = None
     shifts: dict[str, Figures] | None = None
     severities: dict[str, dict[str, Figures]] | None = None
