@@ -9,8 +9,8 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
 
 from fedretina.core.seeding import generator
-from fedretina.data.contents import survey
 from fedretina.data.dataset import read_manifest
+from fedretina.data.headers import read_headers
 from fedretina.data.screening import refuse_oversized
 from fedretina.imaging.decode import read_pixels
 from fedretina.settings.reading import Reading
@@ -94,6 +94,6 @@ def by_name(manifest, field="label"):
 
 def identify(paths):
     """Every picture in the files. A damaged file counts as one, which `read_pixels` refuses."""
-    files = survey(paths)
+    files = read_headers(paths)
     refuse_oversized(files)
     return [picture for file in files for picture in file.pictures]

@@ -1,4 +1,4 @@
-"""The one way from a user's data to a manifest."""
+"""The one way from a user's data to a manifest, or to pictures that need no labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,14 +6,19 @@ from pathlib import Path
 
 from fedretina.core.errors import DataError, examples
 from fedretina.core.progress import Progress, silent
+from fedretina.data.annotations import AnnotatedFile, Annotation, read_annotations
+from fedretina.data.files import Listing, list_folder, list_path
 from fedretina.data.flaws import Flaws, find_flaws
-from fedretina.data.folders import Labelled
-from fedretina.data.manifest import Finding, Manifest
+from fedretina.data.headers import ImageFile, read_headers
+from fedretina.data.labels import LabelReader
+from fedretina.data.layout import find_labels
+from fedretina.data.manifest import Eye, Finding, Manifest
+from fedretina.data.medmnist import pictures_in, read_archive
+from fedretina.data.patients import find_eye, name_patients_and_eyes, patient_in_file
 from fedretina.data.screening import Screening, screen
-from fedretina.data.sources import LabelledFile, Source, read_source
 from fedretina.data.splits import split_up
 from fedretina.imaging.picture import Picture
-from fedretina.settings.reading import Reading
+from fedretina.settings.reading import Decoding, Reading
 from fedretina.settings.recipe import Labelling, Splitting
 
 
@@ -21,79 +26,164 @@ from fedretina.settings.recipe import Labelling, Splitting
 class Dataset:
     """A manifest, and what was found on the way to it."""
 
-    split: Manifest
+    manifest: Manifest
+    # Every labelled file, of any split, whether or not it can be read.
+    files: list[AnnotatedFile]
     screening: Screening
     flaws: Flaws
-    source_findings: list[Finding]
+    findings: list[Finding]
 
-    def findings(self) -> list[Finding]:
-        return [
-            *self.flaws.findings(),
-            *self.screening.findings(),
-            *self.source_findings,
-            *map(Finding, self.split.notes),
-        ]
 
-    def manifest(self) -> Manifest:
-        findings = self.findings()
-        return self.split.replace(
-            notes=tuple(finding.note for finding in findings),
-            details=tuple(detail for finding in findings for detail in finding.details),
-        )
+@dataclass(frozen=True)
+class Unlabelled:
+    # In the order given. A volume's frames follow each other.
+    pictures: list[Picture]
+    findings: list[Finding]
+    # For each picture, and empty where neither its header nor its path tells.
+    patients: list[str]
+    eyes: list[Eye]
+
+
+def read_dataset(
+    root: Path,
+    reading: Reading,
+    splitting: Splitting,
+    progress: Progress,
+    *,
+    test_only: bool = False,
+    sizes: bool = False,
+) -> Dataset:
+    """Every step from a folder or MedMNIST file to its manifest, in order."""
+    labels, skip = LabelReader(splitting, reading.label_map), reading.skip_unreadable
+    listings = [data := list_path(root, skip_unreadable=skip)]
+    if data.archives and not data.images:
+        files, findings, refused = read_archive(data, reading, labels), [], {}
+    elif root.is_dir():
+        if test := _list_test_folder(reading):
+            listings.append(test)
+        groups = find_labels(data, test, reading, labels)
+        annotations, unmatched = read_annotations(groups, labels)
+        headers = read_headers([image.path for image in annotations], progress, sizes=sizes)
+        files, roots = list(zip(headers, annotations, strict=True)), [one.root for one in listings]
+        files, unfit = name_patients_and_eyes(files, reading.patient_pattern, roots)
+        findings, refused = unmatched + unfit, _refused(listings)
+    else:
+        raise DataError(f"{root} is not a folder. Give the folder that holds the images.")
+    if not files:
+        raise DataError(f"Every image in {root} is ungraded, or left out by --label-map.")
+
+    chosen, untested = _test_set_and_rest(files) if test_only else (files, [])
+    chosen = _chosen_frames(chosen, reading.frames)
+    screening = screen([file for file, _ in chosen], refused, skip=skip, progress=progress)
+    manifest = split_up(_pictures(chosen, screening), splitting)
+    if untested:
+        # These need not be readable: they only show what the test set shares with them.
+        rest = split_up(_pictures(untested, Screening()), splitting.replace(test_fraction=0.0))
+        flaws = find_flaws(manifest.entries + rest.entries, {}).of_test_set()
+    else:
+        flaws = find_flaws(manifest.entries, screening.pixels)
+    findings = [*flaws.findings(), *screening.findings(), *findings, *map(Finding, manifest.notes)]
+    return Dataset(manifest, files, screening, flaws, findings)
 
 
 def read_manifest(
     root: Path, reading: Reading, splitting: Splitting, progress: Progress = silent
 ) -> Manifest:
     """The images of a folder or MedMNIST file, split for training."""
-    source = read_source(root, reading, splitting, progress)
-    return _usable(assemble(source, reading, splitting, progress)).manifest()
+    return _usable_manifest(read_dataset(root, reading, splitting, progress))
 
 
 def read_test_images(
     root: Path, reading: Reading, labelling: Labelling, progress: Progress = silent
 ) -> Manifest:
     """The test split or, if there is none, all of the images."""
-    source = read_source(root, reading, labelling, progress)
     splitting = Splitting(task=labelling.task, classes=labelling.classes)
-    tested = [(file, told) for file, told in source.files if told.split == "test"]
-    rest = [(file, told) for file, told in source.files if tested and told.split != "test"]
-    tested = tested or [(file, replace(told, split="test")) for file, told in source.files]
-    dataset = _usable(assemble(replace(source, files=tested), reading, splitting, progress))
-    if not rest:
-        return dataset.manifest()
-    # The other images need not be readable: they only show what the test set shares with them.
-    others = split_up(_pictures(rest, Screening()), splitting.replace(test_fraction=0.0)).entries
-    flaws = find_flaws(dataset.split.entries + others, {}).of_test_set()
-    return replace(dataset, flaws=flaws).manifest()
+    return _usable_manifest(read_dataset(root, reading, splitting, progress, test_only=True))
 
 
-def assemble(source: Source, reading: Reading, splitting: Splitting, progress: Progress) -> Dataset:
-    if not reading.frames and (unchosen := volumes_in(source)):
+def read_unlabelled(
+    paths: Sequence[Path], decoding: Decoding, progress: Progress = silent
+) -> Unlabelled:
+    """Takes every frame of a volume, unless `decoding` chooses some."""
+    for path in paths:
+        if not path.exists():
+            raise DataError(f"{path} does not exist. Give image files, or folders of them.")
+    skip = decoding.skip_unreadable
+    listings = [list_path(path, skip_unreadable=skip) for path in paths]
+    headers = iter(read_headers([path for one in listings for path in one.images], progress))
+    files: list[tuple[ImageFile, str, Eye]] = []
+    for listing in listings:
+        for path in listing.images:
+            file = next(headers).with_frames(decoding.frames)
+            eye = find_eye(path, [listing.root], file.columns)
+            files.append((file, patient_in_file(file, path) or "", eye))
+        for archive in [] if listing.images else listing.archives:
+            files += ((image, "", "") for split in pictures_in(archive).values() for image in split)
+    screening = screen(
+        [file for file, _, _ in files], _refused(listings), skip=skip, progress=progress
+    )
+    kept = [
+        (p, patient, eye)
+        for file, patient, eye in files
+        for p in file.pictures
+        if screening.passed(p)
+    ]
+    if not kept:
+        raise screening.nothing_passed()
+    pictures, patients, eyes = zip(*kept, strict=True)
+    return Unlabelled(list(pictures), screening.findings(), list(patients), list(eyes))
+
+
+def volumes_in(files: Sequence[AnnotatedFile]) -> list[Path]:
+    return [annotation.path for file, annotation in files if len(file.pictures) > 1]
+
+
+def _list_test_folder(reading: Reading) -> Listing | None:
+    if not reading.test:
+        return None
+    test = list_folder(reading.test, skip_unreadable=reading.skip_unreadable)
+    if not test.images:
+        raise DataError(f"{test.root} holds no image files. --test takes a folder of them.")
+    return test
+
+
+def _refused(listings: Sequence[Listing]) -> dict[str, str]:
+    """The vendors' files that --skip-unreadable lets pass, with the reason."""
+    return {path: reason for listing in listings for path, reason in listing.refused().items()}
+
+
+def _test_set_and_rest(
+    files: Sequence[AnnotatedFile],
+) -> tuple[list[AnnotatedFile], list[AnnotatedFile]]:
+    tested = [(file, annotation) for file, annotation in files if annotation.split == "test"]
+    rest = [(file, annotation) for file, annotation in files if annotation.split != "test"]
+    if tested:
+        return tested, rest
+    return [(file, replace(annotation, split="test")) for file, annotation in files], []
+
+
+def _chosen_frames(files: Sequence[AnnotatedFile], frames: str | None) -> list[AnnotatedFile]:
+    if not frames and (unchosen := volumes_in(files)):
         raise DataError(
             f"{len(unchosen)} file(s) are volumes with one label for all their frames: "
             f"{examples(unchosen)}. The outer frames of a sick eye look healthy, so choose "
             "--frames central:N for the middle N of each, or --frames all."
         )
-    files = [(file.with_frames(reading.frames), told) for file, told in source.files]
-    screening = screen(
-        [file for file, _ in files], source.refused, skip=reading.skip_unreadable, progress=progress
-    )
-    split = split_up(_pictures(files, screening), splitting)
-    return Dataset(split, screening, find_flaws(split.entries, screening.pixels), source.findings)
-
-
-def volumes_in(source: Source) -> list[Path]:
-    return [told.path for file, told in source.files if len(file.pictures) > 1]
+    return [(file.with_frames(frames), annotation) for file, annotation in files]
 
 
 def _pictures(
-    files: Sequence[LabelledFile], screening: Screening
-) -> list[tuple[Picture, Labelled]]:
-    return [(p, told) for file, told in files for p in file.pictures if screening.passed(p)]
+    files: Sequence[AnnotatedFile], screening: Screening
+) -> list[tuple[Picture, Annotation]]:
+    return [
+        (p, annotation) for file, annotation in files for p in file.pictures if screening.passed(p)
+    ]
 
 
-def _usable(dataset: Dataset) -> Dataset:
-    if not dataset.split.entries:
+def _usable_manifest(dataset: Dataset) -> Manifest:
+    if not dataset.manifest.entries:
         raise dataset.screening.nothing_passed()
-    return dataset
+    return dataset.manifest.replace(
+        notes=tuple(finding.note for finding in dataset.findings),
+        details=tuple(detail for finding in dataset.findings for detail in finding.details),
+    )

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fedretina.core.progress import Progress, silent
-from fedretina.data.dataset import assemble, volumes_in
+from fedretina.data.dataset import read_dataset, volumes_in
 from fedretina.data.flaws import Group, splits_of
 from fedretina.data.manifest import SPLITS, Entry, Finding
-from fedretina.data.sources import read_source
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Splitting
 
@@ -29,25 +28,24 @@ def inspect_data(
 ) -> Inspection:
     """Decodes every image. What would stop training, but not this report, is a finding."""
     lenient = reading.replace(skip_unreadable=True, frames=reading.frames or "all")
-    source = read_source(root, lenient, splitting, progress, sizes=True)
-    dataset = assemble(source, lenient, splitting, progress)
-    findings = dataset.findings()
+    dataset = read_dataset(root, lenient, splitting, progress, sizes=True)
+    findings = list(dataset.findings)
     if dataset.screening.unreadable and not reading.skip_unreadable:
         findings.append(Finding("Training stops at unreadable files, unless --skip-unreadable."))
-    if not reading.frames and (volumes := volumes_in(source)):
+    if not reading.frames and (volumes := volumes_in(dataset.files)):
         findings.append(
             Finding(
                 f"{len(volumes)} files are volumes, and all their frames are counted here. "
                 "Training needs --frames central:N or --frames all."
             )
         )
-    entries, flaws, classes = dataset.split.entries, dataset.flaws, splitting.classes
-    size_of = {picture.digest: file.size for file, _ in source.files for picture in file.pictures}
+    entries, flaws, classes = dataset.manifest.entries, dataset.flaws, splitting.classes
+    size_of = {picture.digest: file.size for file, _ in dataset.files for picture in file.pictures}
     sizes = Counter(size_of[entry.picture.digest] or (0, 0) for entry in entries)
     document = {
         "format": FORMAT,
         **_counts(entries, classes),
-        "splits": {split: _counts(dataset.split.of_split(split), classes) for split in SPLITS},
+        "splits": {split: _counts(dataset.manifest.of_split(split), classes) for split in SPLITS},
         "sizes": [{"width": w, "height": h, "images": n} for (w, h), n in sizes.most_common()],
         "synthetic": any(entry.picture.synthetic for entry in entries),
         "unreadable": [

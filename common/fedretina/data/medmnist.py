@@ -8,18 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from fedretina.core.errors import DataError, InputError, RunError
-from fedretina.data.contents import Contents
-from fedretina.data.folders import Labelled
+from fedretina.core.errors import DataError, InputError, RunError, examples
+from fedretina.data.annotations import AnnotatedFile, Annotation
+from fedretina.data.files import Listing
+from fedretina.data.headers import ImageFile
 from fedretina.data.labels import LabelReader
 from fedretina.data.manifest import SPLITS, Split
 from fedretina.imaging.arrays import images_in
 from fedretina.imaging.picture import Part, Picture, UnreadableImageError, as_unreadable
+from fedretina.settings.fields import flag
+from fedretina.settings.reading import Reading
 
 _OCT_CLASSES = {0: "CNV", 1: "DME", 2: "DRUSEN", 3: "NORMAL"}
 
 
-def pictures_in(path: Path) -> dict[Split, list[Contents]]:
+def pictures_in(path: Path) -> dict[Split, list[ImageFile]]:
     with _refusing(path):
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -31,21 +34,30 @@ def pictures_in(path: Path) -> dict[Split, list[Contents]]:
         return found
 
 
-def read_archive(path: Path, labels: LabelReader) -> list[tuple[Contents, Labelled]]:
+def read_archive(listing: Listing, reading: Reading, labels: LabelReader) -> list[AnnotatedFile]:
+    path, *others = listing.archives
+    if others:
+        raise DataError(f"{listing.root} holds {examples(listing.archives)}. Give one of them.")
+    for option in ("test", "labels", "test_labels", "patient_pattern"):
+        if getattr(reading, option):
+            raise DataError(
+                f"{flag(option)} is for folders of images, and {path} is a MedMNIST file with "
+                "its own labels and splits. Leave the option out."
+            )
     images = []
     for split, files in pictures_in(path).items():
         numbers = _label_numbers(path, split, len(files))
         names = _OCT_CLASSES if files and _holds_oct(path, files[0].pictures[0]) else {}
-        told = {}
+        kept = {}
         for number in sorted(set(numbers)):
             name = names.get(number, str(number))
             if (label := labels.number(name, f"{path}, {split}_labels")) is not None:
-                told[number] = Labelled(path, label, None, split, name)
-        images += [(file, told[n]) for file, n in zip(files, numbers, strict=True) if n in told]
+                kept[number] = Annotation(path, label, None, split, name)
+        images += [(file, kept[n]) for file, n in zip(files, numbers, strict=True) if n in kept]
     return images
 
 
-def _pictures(file: str, digest: str, array: str) -> Iterator[Contents]:
+def _pictures(file: str, digest: str, array: str) -> Iterator[ImageFile]:
     images = images_in(file, digest, array)
     size = images.shape[2], images.shape[1]
     for index, pixels in enumerate(images):
@@ -53,7 +65,7 @@ def _pictures(file: str, digest: str, array: str) -> Iterator[Contents]:
         picture = Picture(
             f"{file}#{array}/{index}", part.digest(), False, part, likeness.hexdigest()
         )
-        yield Contents((picture,), size)
+        yield ImageFile((picture,), size)
 
 
 def _label_numbers(path: Path, split: Split, count: int) -> list[int]:

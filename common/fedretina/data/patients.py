@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 from fedretina.core.errors import DataError, examples, how_many
-from fedretina.data.contents import Contents
-from fedretina.data.folders import Labelled
+from fedretina.data.annotations import AnnotatedFile
+from fedretina.data.headers import ImageFile
 from fedretina.data.manifest import Columns, Eye, Finding, column_key
 
 _KNOWN_NAMES = (
@@ -24,34 +25,27 @@ _EYES: dict[str, Eye] = {
 _EYE_IN_NAME = re.compile(r"(?<![^\W_])(?:left|right|both|o[sdu]|(?<=\d[ _-])[lr])(?![^\W_])")
 
 
-def find_patients(
-    images: Sequence[tuple[Contents, Labelled]], pattern: str | None, roots: Sequence[Path]
-) -> tuple[list[str | None], list[Finding]]:
-    """By the user's pattern, the table, the DICOM header, a known kind of name, or the folder."""
-    if not pattern:
-        return [_patient(file, told) for file, told in images], []
-    compiled = re.compile(pattern)
-    matched = [_match(compiled, told.path, roots) for _, told in images]
-    missed = [told.path for (_, told), found in zip(images, matched, strict=True) if not found]
-    if not any(matched):
-        raise DataError(
-            f"--patient-pattern '{pattern}' fits no file's name, such as {examples(missed)}. "
-            r"For P17_left.png, '(P\d+)_' finds the patient P17."
-        )
-    unfit = Finding(
-        how_many(len(missed), "file[s] do[es|] not fit --patient-pattern."),
-        (f"No fit: {examples(missed)}",),
-    )
-    patients = [found or _patient(*image) for found, image in zip(matched, images, strict=True)]
-    return patients, [unfit] if missed else []
+def name_patients_and_eyes(
+    images: Sequence[AnnotatedFile], pattern: str | None, roots: Sequence[Path]
+) -> tuple[list[AnnotatedFile], list[Finding]]:
+    matched, findings = _by_pattern([annotation.path for _, annotation in images], pattern, roots)
+    named = []
+    for (file, annotation), found in zip(images, matched, strict=True):
+        path, columns = annotation.path, annotation.columns
+        patient = found or annotation.patient or patient_in_file(file, path) or annotation.subfolder
+        eye = find_eye(path, roots, columns, file.columns)
+        if file.columns:
+            # The table's own columns take the place of the header's.
+            in_table = {column_key(name) for name, _ in columns}
+            columns += tuple(column for column in file.columns if column[0] not in in_table)
+        named.append((file, replace(annotation, patient=patient, columns=columns, eye=eye)))
+    return named, findings
 
 
-def _patient(file: Contents, told: Labelled) -> str | None:
-    return told.patient or patient_in_file(file, told.path) or told.subfolder
-
-
-def patient_in_file(file: Contents, path: Path) -> str | None:
-    return file.patient or _in_name(path.stem)
+def patient_in_file(file: ImageFile, path: Path) -> str | None:
+    """By the DICOM header, or a known kind of name."""
+    in_name = (match[1] for known in _KNOWN_NAMES if (match := known.fullmatch(path.stem)))
+    return file.patient or next(in_name, None)
 
 
 def find_eye(path: Path, roots: Sequence[Path], *columns: Columns) -> Eye:
@@ -75,8 +69,22 @@ def _eye_folders(folder: Path, *roots: Path) -> Sequence[str]:
     return [name for name in names if len(name) > 1 and column_key(name) in _EYES]
 
 
-def _in_name(stem: str) -> str | None:
-    return next((match[1] for known in _KNOWN_NAMES if (match := known.fullmatch(stem))), None)
+def _by_pattern(
+    paths: Sequence[Path], pattern: str | None, roots: Sequence[Path]
+) -> tuple[Sequence[str | None], list[Finding]]:
+    if not pattern:
+        return [None] * len(paths), []
+    compiled = re.compile(pattern)
+    matched = [_match(compiled, path, roots) for path in paths]
+    if not (missed := [path for path, found in zip(paths, matched, strict=True) if not found]):
+        return matched, []
+    if not any(matched):
+        raise DataError(
+            f"--patient-pattern '{pattern}' fits no file's name, such as {examples(missed)}. "
+            r"For P17_left.png, '(P\d+)_' finds the patient P17."
+        )
+    note = how_many(len(missed), "file[s] do[es|] not fit --patient-pattern.")
+    return matched, [Finding(note, (f"No fit: {examples(missed)}",))]
 
 
 def _match(pattern: re.Pattern[str], path: Path, roots: Sequence[Path]) -> str | None:

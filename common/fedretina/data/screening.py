@@ -11,7 +11,7 @@ from fedretina.core.errors import DataError, examples, how_many
 from fedretina.core.progress import Progress
 from fedretina.core.rows import RowStore
 from fedretina.core.storage import cache_root
-from fedretina.data.contents import Contents, on_every_core
+from fedretina.data.headers import ImageFile, on_every_core
 from fedretina.data.manifest import Finding
 from fedretina.imaging.decode import read_pixels
 from fedretina.imaging.picture import NoPictureError, Picture, TooLargeError, UnreadableImageError
@@ -62,7 +62,7 @@ class Screening:
 
 
 def screen(
-    files: Sequence[Contents], refused: Mapping[str, str], *, skip: bool, progress: Progress
+    files: Sequence[ImageFile], refused: Mapping[str, str], *, skip: bool, progress: Progress
 ) -> Screening:
     """Unless `skip`, damage that only decoding shows is left for the backbone's pass to list."""
     problems = {file.pictures[0].path: file.problem for file in files if file.problem}
@@ -78,7 +78,7 @@ def screen(
     return Screening(reasons | failures, pictureless, pixels)
 
 
-def refuse_oversized(files: Sequence[Contents]) -> None:
+def refuse_oversized(files: Sequence[ImageFile]) -> None:
     large = [file for file in files if isinstance(file.problem, TooLargeError)]
     if large:
         raise unreadable({file.pictures[0].path: str(file.problem) for file in large})

@@ -1,10 +1,11 @@
 """Decides who is trained on, chosen on and tested on."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from fedretina.core.errors import how_many
 from fedretina.core.seeding import stable_hash
-from fedretina.data.folders import Labelled
+from fedretina.data.annotations import Annotation
 from fedretina.data.manifest import Entry, Manifest, Split, in_order
 from fedretina.imaging.picture import Picture
 from fedretina.settings.recipe import Splitting
@@ -13,37 +14,45 @@ SMALLEST_VAL_FOLDER = 200
 UNNAMED = "image-"
 
 
-def split_up(images: Sequence[tuple[Picture, Labelled]], splitting: Splitting) -> Manifest:
+def split_up(images: Sequence[tuple[Picture, Annotation]], splitting: Splitting) -> Manifest:
     """Keeps the data set's own splits, and draws the missing ones by a hash of the patient."""
-    given_val = sum(told.split == "val" for _, told in images)
-    keep_val = given_val >= SMALLEST_VAL_FOLDER
-    test_share = 0 if any(told.split == "test" for _, told in images) else splitting.test_fraction
+    given = Counter(annotation.split for _, annotation in images)
+    keep_val = given["val"] >= SMALLEST_VAL_FOLDER
+    test_share = 0 if given["test"] else splitting.test_fraction
     val_share = 0 if keep_val else splitting.val_fraction
 
-    def entry(picture: Picture, told: Labelled) -> Entry:
+    def entry(picture: Picture, annotation: Annotation) -> Entry:
         # Copies of an unnamed patient's picture share their content, and so their split.
-        patient = told.patient or UNNAMED + (picture.likeness or picture.digest)[:16]
-        if told.split == "test" or (told.split == "val" and keep_val):
-            split: Split = told.split
+        patient = annotation.patient or UNNAMED + (picture.likeness or picture.digest)[:16]
+        if annotation.split == "test" or (annotation.split == "val" and keep_val):
+            split: Split = annotation.split
         else:
             unit = patient if splitting.split_by == "patient" else picture.digest
             draw = stable_hash("split", splitting.seed, unit) / 2**64
             split = (
                 "test" if draw < test_share else "val" if draw < test_share + val_share else "train"
             )
-        return Entry(picture, told.label, patient, split, told.columns, told.given_label, told.eye)
+        return Entry(
+            picture,
+            annotation.label,
+            patient,
+            split,
+            annotation.columns,
+            annotation.given_label,
+            annotation.eye,
+        )
 
-    entries = in_order(entry(picture, told) for picture, told in images)
+    entries = in_order(entry(picture, annotation) for picture, annotation in images)
     found = []
-    if given_val and not keep_val:
+    if given["val"] and not keep_val:
         found.append(
-            f"The validation folder has {given_val} images, too few to choose on (fewer than "
+            f"The validation folder has {given['val']} images, too few to choose on (fewer than "
             f"{SMALLEST_VAL_FOLDER}). They joined the training images, and validation patients "
             "were drawn anew."
         )
     if splitting.split_by == "image":
         found.append("Split by image: one patient can be on both sides, which inflates results.")
-    if unnamed := sum(told.patient is None for _, told in images):
+    if unnamed := sum(annotation.patient is None for _, annotation in images):
         found.append(
             how_many(
                 unnamed,

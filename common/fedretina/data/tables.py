@@ -1,6 +1,10 @@
-"""Finds the header and the columns of a label table, and reads its rows."""
+"""From a text table or a workbook to labelled rows. No cell is taken for a number or a date."""
 
-from collections.abc import Iterator, Sequence
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
@@ -9,9 +13,19 @@ from pathlib import Path
 from fedretina.core.errors import DataError
 from fedretina.data.labels import LabelReader
 from fedretina.data.manifest import Columns, column_key
-from fedretina.data.sheets import Row, read_sheets
 from fedretina.settings.reading import Reading
 
+TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx"})
+LARGEST_TABLE_MB = 200
+
+# A row's number, as a spreadsheet shows it, and its cells.
+Row = tuple[int, Sequence[str]]
+
+# On a tie the first wins, so the comma in `a.jpg;2,0` is a decimal comma.
+_SEPARATORS = "\t;,|"
+_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
+_SAMPLE_LINES = 100
+_SAVE_AS = "Save it as CSV UTF-8 or as .xlsx."
 _USUAL_NAMES = {
     "image": "image, image name, image id, image path, image file, id code, file, file name, "
     "file path, path",
@@ -42,7 +56,7 @@ def read_table(path: Path, reading: Reading, labels: LabelReader) -> list[LabelR
         "label": reading.label_column,
         "patient": reading.patient_column,
     }
-    sheets = [(list(islice(rows, _ROWS_ABOVE_HEADER)), rows) for rows in read_sheets(path)]
+    sheets = [(list(islice(rows, _ROWS_ABOVE_HEADER)), rows) for rows in _sheets(path)]
     if not (filled := [(top, rest) for top, rest in sheets if top]):
         raise DataError(f"{path} is empty. It needs a row for each image, with its label.")
     labelled = [(top, rest) for top, rest in filled if _roles_in(_header(top, chosen), chosen) > 1]
@@ -126,3 +140,83 @@ def _check_width(path: Path, number: int, cells: Sequence[str], width: int) -> N
             f"{path}, row {number} has more cells than the table's {width} columns. Put quotes "
             "around a cell that holds the separator, or name the extra column."
         )
+
+
+def _sheets(path: Path) -> list[Iterator[Row]]:
+    """The rows that are not blank, for each sheet of the file."""
+    try:
+        _check_size(path, path.stat().st_size)
+        content = path.read_bytes()
+    except OSError as error:
+        raise DataError(f"Cannot read the label table {path}: {error.strerror}.") from None
+    is_workbook = path.suffix.lower() == ".xlsx"
+    sheets = _workbook(path, content) if is_workbook else [_text_table(path, content)]
+    return [_filled(sheet) for sheet in sheets]
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > LARGEST_TABLE_MB * 10**6:
+        raise DataError(
+            f"{path} holds more than {LARGEST_TABLE_MB} MB, the limit for a label table. "
+            "Remove the columns that are not needed."
+        )
+
+
+def _filled(sheet: Iterable[Sequence[str]]) -> Iterator[Row]:
+    for number, cells in enumerate(sheet, start=1):
+        if any(trimmed := [_visible(cell).strip() for cell in cells]):
+            yield number, trimmed
+
+
+def _visible(cell: str) -> str:
+    """A character that nobody sees must not make two patients of one."""
+    return cell if cell.isascii() else cell.translate(_INVISIBLE)
+
+
+def _workbook(path: Path, content: bytes) -> list[Iterable[Sequence[str]]]:
+    import pandas as pd
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as packed:
+            _check_size(path, sum(member.file_size for member in packed.infolist()))
+        sheets = pd.read_excel(
+            io.BytesIO(content), None, header=None, dtype=str, na_filter=False, engine="openpyxl"
+        )
+    except DataError:
+        raise
+    except Exception as error:  # A damaged workbook raises zipfile's, XML's or openpyxl's errors.
+        raise DataError(
+            f"{path} is damaged, protected by a password, or not a workbook ({error}). {_SAVE_AS}"
+        ) from None
+    return [sheet.fillna("").to_numpy().tolist() for sheet in sheets.values()]
+
+
+def _text_table(path: Path, content: bytes) -> Iterator[Sequence[str]]:
+    from charset_normalizer import from_bytes
+
+    fitting = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10)
+    # Valid UTF-8 is no accident, even where the library finds Windows-1252 more readable.
+    decoded = min(fitting, key=lambda match: match.encoding != "utf_8", default=None)
+    if decoded is None or "\0" in (text := str(decoded)):
+        raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. {_SAVE_AS}")
+    lines = io.StringIO(text, newline=None).readlines()
+    reader = csv.reader(lines, delimiter=_separator(lines), skipinitialspace=True)
+    row_start = 1
+    try:
+        for cells in reader:
+            # An unclosed quote takes in all the rows below it.
+            if reader.line_num == len(lines) > row_start and lines[-1].count('"') == 0:
+                raise csv.Error("a quote is never closed")
+            yield cells
+            row_start = reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(f"{path}, line {row_start}: {error}. Check its quotes.") from None
+
+
+def _separator(lines: Sequence[str]) -> str:
+    """The one on most lines, since a title may hold another. DDR's tables have only spaces."""
+    unquoted = re.sub(r'"[^"]*"', "cell", "".join(lines[:_SAMPLE_LINES]))
+    sample = [line for line in unquoted.split("\n") if line.strip()]
+    counts = {mark: sum(mark in line for line in sample) for mark in _SEPARATORS}
+    best = max(counts, key=counts.__getitem__)
+    return best if counts[best] > len(sample) // 10 else " "

@@ -1,8 +1,8 @@
 import pytest
 
 from clinic_files import by_name, manifest_of, picture, write, write_dicom, write_images
+from fedretina.data.dataset import read_unlabelled
 from fedretina.data.manifest import Manifest
-from fedretina.data.unlabelled import read_unlabelled
 from fedretina.settings.reading import Decoding
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedretina.data.annotations import Annotation
 from fedretina.data.dataset import read_manifest
-from fedretina.data.folders import Labelled
 from fedretina.data.manifest import SPLITS, Entry, patients_of
 from fedretina.data.splits import split_up
 from fedretina.imaging.picture import Picture
@@ -15,7 +15,7 @@ from fedretina.settings.recipe import Splitting
 
 def images(patients, split=None):
     return [
-        (Picture(f"{p}-{i}", f"{p:032x}{i:032x}"), Labelled(Path(), (p + i) % 4, str(p), split))
+        (Picture(f"{p}-{i}", f"{p:032x}{i:032x}"), Annotation(Path(), (p + i) % 4, str(p), split))
         for p in patients
         for i in range(2)
     ]

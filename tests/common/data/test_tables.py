@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from clinic_files import by_name, manifest_of, write, write_images
 from fedretina.core.errors import DataError
-from fedretina.data import sheets
+from fedretina.data import tables
 
 CLEAN = "image,level,patient,site\na,0,P1,Zürich\nsub/b c.png,2,P1,Oslo\nmüller,4,P2,Oslo\n"
 
@@ -203,7 +203,7 @@ def test_a_table_over_200_mb_is_refused(images):
 
 
 def test_a_workbook_counts_as_unpacked(images, monkeypatch):
-    monkeypatch.setattr(sheets, "LARGEST_TABLE_MB", 1)
+    monkeypatch.setattr(tables, "LARGEST_TABLE_MB", 1)
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/worksheets/sheet1.xml", bytes(10**6 + 1))
