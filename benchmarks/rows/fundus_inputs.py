@@ -10,7 +10,7 @@ from benchmarks.bench import Bench
 from benchmarks.peers.full_decode import network_input
 from benchmarks.results import Comparison, Figure, Result
 from fedretina.core.records import Array
-from fedretina.data.unlabelled import read_unlabelled
+from fedretina.data.dataset import read_unlabelled
 from fedretina.imaging.picture import Picture
 from fedretina.imaging.preprocess import network_inputs
 from fedretina.imaging.shifts.registry import DEFAULT_SEVERITY

@@ -17,7 +17,7 @@ from benchmarks.results import Comparison, Figure, Result
 from benchmarks.table import number, spread
 from fedretina.core.machine import fastest_precision
 from fedretina.core.records import Array
-from fedretina.data.unlabelled import read_unlabelled
+from fedretina.data.dataset import read_unlabelled
 from fedretina.features.cache import samples_of
 from fedretina.settings.reading import Decoding
 

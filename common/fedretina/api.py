@@ -13,8 +13,8 @@ import pandas as pd
 from fedretina.core.errors import InputError, RunError
 from fedretina.core.plugins import load_plugins
 from fedretina.core.records import Array
+from fedretina.data.dataset import read_unlabelled
 from fedretina.data.screening import unreadable
-from fedretina.data.unlabelled import read_unlabelled
 from fedretina.imaging.picture import UnreadableImageError
 from fedretina.imaging.preprocess import viewed
 from fedretina.imaging.shifts.registry import DEFAULT_SEVERITY, SHIFTS, Degrade, Shift

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedretina.core.errors import DataError, examples
-from fedretina.data.sheets import TABLE_SUFFIXES
+from fedretina.data.tables import TABLE_SUFFIXES
 from fedretina.imaging.decode import DICOM_START_BYTES, is_dicom
 
 IMAGE_SUFFIXES = frozenset(

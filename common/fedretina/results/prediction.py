@@ -9,8 +9,8 @@ import numpy as np
 from fedretina.core.errors import InputError
 from fedretina.core.progress import Progress, silent
 from fedretina.core.records import Array
+from fedretina.data.dataset import read_unlabelled
 from fedretina.data.manifest import Finding
-from fedretina.data.unlabelled import read_unlabelled
 from fedretina.imaging.picture import Picture
 from fedretina.learning.model import StoredModel, logits_of, probabilities_of
 from fedretina.results.folder import check_file_free

@@ -1,3 +1,0 @@
-from fedretina.data.dataset import Unlabelled, read_unlabelled
-
-__all__ = ["Unlabelled", "read_unlabelled"]
