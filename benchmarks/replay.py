@@ -10,11 +10,12 @@ import numpy as np
 
 from benchmarks.baselines import PeerRun
 from benchmarks.results import Figure
+from fedretina.core.records import total
+from fedretina.learning.averaging import Update
 from fedretina.learning.examples import Examples
 from fedretina.learning.head import Head, Scaling
 from fedretina.learning.local import HeadLearner, LocalPlan, Memory, train_locally
 from fedretina.settings.run import Settings
-from fedretina_server.strategies.fedavg import weighted_mean
 
 # Above float32's rounding, and below the effect of leaving out FedProx's term.
 _TOLERANCE = 1e-4
@@ -37,7 +38,7 @@ def replay(drawn: Sequence[Sequence[int]], sites: Sequence[Examples], settings: 
             learner = HeadLearner(shared, scaling, sites[site])
             rng = np.random.default_rng([number, site])
             results.append(train_locally(learner, plan, Memory(), rng)[0])
-        shared = weighted_mean([r.parameters for r in results], [r.images for r in results])
+        shared = total(Update.of(r, r.images) for r in results).mean(shared)
     return Head.of(shared)
 
 

@@ -2,12 +2,23 @@
 
 import numpy as np
 
+from fedretina.core.records import total
 from fedretina.core.rows import Rows
+from fedretina.learning.averaging import Update
 from fedretina.learning.examples import Examples
+from fedretina.learning.local import LocalResult
 
 
 def examples_of(features, labels):
     return Examples(Rows(features, np.arange(len(features))), labels)
+
+
+def weighted_mean(models, images):
+    results = (
+        LocalResult(parameters=m, images=n, mean_loss=0)
+        for m, n in zip(models, images, strict=True)
+    )
+    return total(Update.of(result, result.images) for result in results).mean(models[0])
 
 
 def random_examples(seed, size=50, width=7, classes=4):

@@ -1,5 +1,6 @@
 """A hospital's commands."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -67,8 +68,8 @@ def check(folder: Folder = FOLDER) -> None:
 def preview(folder: Folder = FOLDER) -> None:
     """Show every field that the site would send, with its real counts. Nothing is sent."""
     from fedretina.core.records import pack
-    from fedretina_client.deployment.fields import rows_of
-    from fedretina_client.deployment.preview import preview
+    from fedretina.protocol.envelope import wire_name
+    from fedretina_client.deployment.preview import preview, rows_of
 
     site = _open(folder)
     with progress_bars() as progress:
@@ -79,35 +80,24 @@ def preview(folder: Folder = FOLDER) -> None:
         say(f"\n== {heading} ==")
         for example in examples:
             reply = example.reply
-            say(f"\n{example.when}: {type(reply).__name__}, about {len(pack(reply)):,} bytes")
+            say(f"\n{example.when}: {wire_name(type(reply))}, about {len(pack(reply)):,} bytes")
             say_table(["field", "content", "meaning"], list(rows_of(reply)))
-            for remark in (*example.remarks, *getattr(reply, "notes", ())):
+            for remark in example.remarks:
                 say(f"  - {remark}")
 
 
 @commands.command()
 def up(folder: Folder = FOLDER) -> None:
     """Prepare the cache, then answer the coordinator within the policy, until stopped."""
-    from fedretina.core.processes import module_command, only_one, tethered
+    from fedretina.core.processes import in_child, only_one
+    from fedretina_client.deployment.readiness import prepare_site
     from fedretina_client.deployment.serving import serve
 
     site = _open(folder)
     with only_one(site.path / "up.lock", f"The site in {folder} is already up."):
-        # In a process of its own, which takes torch's memory with it when it ends.
-        preparing = module_command("fedretina_cli", "site", "prepare", "--folder", folder)
-        with tethered(preparing, {}) as process:
-            if status := process.wait():
-                raise typer.Exit(status)
+        with progress_bars() as progress:
+            in_child(partial(prepare_site, site), progress)
         serve(site, note)
-
-
-@commands.command(hidden=True)
-def prepare(folder: Folder = FOLDER) -> None:
-    """The first half of `up`."""
-    from fedretina_client.deployment.readiness import prepare_site
-
-    with progress_bars() as progress:
-        prepare_site(_open(folder), progress)
 
 
 def _open(folder: Path) -> "SiteFolder":

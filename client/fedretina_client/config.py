@@ -27,7 +27,8 @@ class SiteConfig:
     state: Path
     log: Path
     role: Role = "training"
-    weights: Path | None = None
+    # Its own file for a model, if it has one.
+    weights: Callable[[str], Path | None] = lambda _: None
     device: str = "auto"
     # A class with fewer training patients than this is in no training reply.
     min_patients: int = 0
@@ -57,7 +58,7 @@ def from_node_config(node_config: Mapping[str, object]) -> SiteConfig:
         role=node.role,
         state=state,
         log=state / "site.log",
-        weights=node.weights,
+        weights=lambda _: node.weights,
         device=node.device,
         min_patients=node.min_patients,
         second_moments=node.second_moments,

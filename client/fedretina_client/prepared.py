@@ -3,17 +3,15 @@
 import hashlib
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
-from functools import lru_cache
-from multiprocessing import get_context
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from fedretina.core.progress import Progress, silent
-from fedretina.core.records import Array, Record, pack, unpack
+from fedretina.core.processes import in_child
+from fedretina.core.records import Record, pack, unpack
 from fedretina.core.rows import Rows
 from fedretina.core.storage import write_atomically
 from fedretina.data.manifest import Manifest, Split, labels_of, patients_of
@@ -35,8 +33,13 @@ class Frozen(Record):
     manifest: Manifest
     second_moments: bool
 
-    def save(self, folder: Path) -> None:
+    def cache(self) -> FeatureCache:
+        return cache_for(open_backbone(Path(self.backbone_path)), self.recipe)
+
+    def save(self, folder: Path, device: str) -> None:
+        """The rows are gathered now, under the first request's longer deadline."""
         release_rows(folder)
+        _gather_rows(self, folder, device)
         write_atomically(folder / FILE_NAME, pack(self))
 
 
@@ -79,21 +82,23 @@ def needed_by(recipe: Recipe, manifest: Manifest) -> tuple[list[Sample], list[La
     return samples, sorted({"features", input_layer(recipe)})
 
 
-def fill_cache(
-    backbone: Backbone, recipe: Recipe, manifest: Manifest, device: str, progress: Progress = silent
-) -> None:
-    samples, layers = needed_by(recipe, manifest)
-    cache_for(backbone, recipe).fill(samples, device, progress, layers)
+def _gather_rows(frozen: Frozen, folder: Path, device: str) -> None:
+    """In the cache a site's rows lie among others'. Side by side they cost less time and memory."""
+    recipe, cache = frozen.recipe, frozen.cache()
+    samples, layers = needed_by(recipe, frozen.manifest)
+    if unseen := cache.missing(samples, layers):
+        # A site's process may run for months. Where it needs no torch, a child imports it instead.
+        fill = partial(cache.fill, unseen, device, layers=layers)
+        if recipe.scope == "head" and "torch" not in sys.modules:
+            in_child(fill)
+        else:
+            fill()
+    if samples:
+        cache.copy_out(samples, recipe.features, folder / _ROWS)
 
 
-def fill_cache_apart(backbone: Backbone, recipe: Recipe, manifest: Manifest, device: str) -> None:
-    """A site's process may run for months. Where it needs no torch, a child imports it instead."""
-    cache, (samples, layers) = cache_for(backbone, recipe), needed_by(recipe, manifest)
-    if recipe.scope != "head" or "torch" in sys.modules:
-        cache.fill(samples, device, layers=layers)
-    elif unseen := cache.missing(samples, layers):
-        with ProcessPoolExecutor(1, get_context("spawn")) as child:
-            child.submit(cache.fill, unseen, device, layers=layers).result()
+def release_rows(folder: Path) -> None:
+    (folder / _ROWS).unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -101,76 +106,39 @@ class Prepared:
     recipe: Recipe
     cache: FeatureCache
     second_moments: bool
-    test_patients: Array
-    _rows: Path
-    _labels: Array
-    _inputs: Rows | None
-    _splits: dict[Split, slice]
+    _folder: Path
+    # By split: where its rows begin, and its examples, which hold no features.
+    _splits: dict[Split, tuple[int, Examples]]
 
-    @property
-    def train(self) -> Examples:
-        return self._examples("train")
-
-    @property
-    def val(self) -> Examples:
-        return self._examples("val")
-
-    @property
-    def test(self) -> Examples:
-        return self._examples("test")
-
-    def _examples(self, split: Split) -> Examples:
+    def examples(self, split: Split, device: str) -> Examples:
         """Mapped anew for each use, so that a worker holds one site's rows at a time."""
-        part, width = self._splits[split], self.cache.width(self.recipe.features)
-        labels = self._labels[part]
+        (first, examples), width = self._splits[split], self.cache.width(self.recipe.features)
         values = np.empty((0, width), np.float32)
-        if len(labels):
-            start = part.start * width * values.itemsize
-            values = np.asarray(np.memmap(self._rows, np.float32, "r", start, (len(labels), width)))
-        inputs = None if self._inputs is None else self._inputs.select(part)
-        return Examples(Rows(values, np.arange(len(labels))), labels, inputs)
+        if len(examples):
+            if not (self._folder / _ROWS).exists():
+                _gather_rows(read_frozen(self._folder), self._folder, device)
+            start, shape = first * width * values.itemsize, (len(examples), width)
+            values = np.asarray(np.memmap(self._folder / _ROWS, np.float32, "r", start, shape))
+        return replace(examples, rows=Rows(values, np.arange(len(examples))))
 
 
 def open_prepared(folder: Path) -> Prepared:
     # A resumed run freezes its manifest again.
-    written = (folder / FILE_NAME).stat().st_mtime_ns
-    if not (folder / _ROWS).exists():
-        _gather_rows(folder)
-    return _open(folder, written)
-
-
-def release_rows(folder: Path) -> None:
-    (folder / _ROWS).unlink(missing_ok=True)
-
-
-def _gather_rows(folder: Path) -> None:
-    """In the cache a site's rows lie among others'. Side by side they cost less time and memory."""
-    frozen = read_frozen(folder)
-    if samples := needed_by(frozen.recipe, frozen.manifest)[0]:
-        cache = cache_for(open_backbone(Path(frozen.backbone_path)), frozen.recipe)
-        cache.copy_out(samples, frozen.recipe.features, folder / _ROWS)
+    return _open(folder, (folder / FILE_NAME).stat().st_mtime_ns)
 
 
 # A Ray worker serves many messages of many sites; an entry is only a few arrays of numbers.
 @lru_cache(maxsize=256)
 def _open(folder: Path, written: int) -> Prepared:
     frozen = read_frozen(folder)
-    recipe, manifest, layer = frozen.recipe, frozen.manifest, input_layer(frozen.recipe)
-    cache = cache_for(open_backbone(Path(frozen.backbone_path)), recipe)
-    samples: list[Sample] = []
-    labels, splits = [], {}
-    for split, own in samples_by_split(manifest, recipe).items():
-        splits[split] = slice(len(samples), len(samples) + len(own))
-        samples += own
-        # Each view repeats its split's labels.
-        labels.append(np.resize(labels_of(manifest.of_split(split)), len(own)))
-    return Prepared(
-        recipe,
-        cache,
-        frozen.second_moments,
-        patients_of(manifest.of_split("test")),
-        folder / _ROWS,
-        np.concatenate(labels),
-        cache.layer(samples, layer) if samples and layer != "features" else None,
-        splits,
-    )
+    recipe, cache, layer = frozen.recipe, frozen.cache(), input_layer(frozen.recipe)
+    splits, first, no_rows = {}, 0, cache.rows([], recipe.features)
+    for split, samples in samples_by_split(frozen.manifest, recipe).items():
+        entries = frozen.manifest.of_split(split)
+        about = labels_of(entries), patients_of(entries), np.array([e.eye for e in entries], str)
+        # Each view repeats its split's images.
+        labels, patients, eyes = (np.resize(each, len(samples)) for each in about)
+        inputs = cache.layer(samples, layer) if samples and layer != "features" else None
+        splits[split] = first, Examples(no_rows, labels, inputs, patients, eyes)
+        first += len(samples)
+    return Prepared(recipe, cache, frozen.second_moments, folder, splits)

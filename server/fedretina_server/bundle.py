@@ -11,8 +11,8 @@ import tomli_w
 from fedretina.core.errors import InputError
 from fedretina.core.storage import write_atomically
 from fedretina.settings.files import by_field, read_toml
-from fedretina.settings.recipe import STRATEGIES
 from fedretina.settings.run import LOCAL_ONLY, Settings, compose
+from fedretina.settings.strategies import STRATEGIES
 
 
 @dataclass(frozen=True)

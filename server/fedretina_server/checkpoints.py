@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import Field
 from safetensors import SafetensorError
 
 from fedretina.core.errors import InputError
 from fedretina.core.records import Array, Record, pack, unpack
 from fedretina.core.storage import write_atomically
-from fedretina.protocol.messages import Census
+from fedretina.protocol.requests.prepare import Inventory
 from fedretina.results.folder import LEDGER
 from fedretina.settings.fields import flag
 from fedretina.settings.run import FREE_ON_RESUMING, Settings
@@ -25,7 +26,7 @@ _OWN_FILE_BYTES = 2**18
 
 
 class Ledger(Record):
-    census: dict[str, Census]
+    inventories: dict[str, Inventory] = Field(alias="census")
     members: list[str]
     exchanges: int
     absences: dict[str, list[str]]

@@ -1,9 +1,8 @@
 """One training run from start to end: prepare, fit, calibrate, test, and write the result."""
 
-from collections.abc import Mapping
-
 from fedretina.core.progress import Progress
 from fedretina.core.records import Tensors
+from fedretina.data.manifest import SPLITS
 from fedretina.encoders.backbone import describe
 from fedretina.learning.head import Head
 from fedretina.learning.model import ModelCard
@@ -13,14 +12,15 @@ from fedretina.metrics.curves import curves
 from fedretina.metrics.discrimination import youden_threshold
 from fedretina.metrics.figures import Json, figures, point_figures, without_joining
 from fedretina.metrics.summary import Tally
-from fedretina.protocol.messages import Finish, Tested, Validate, Validated
+from fedretina.protocol.requests.finish import FinalSums, Finish
+from fedretina.protocol.requests.validate import Validate, Validated
 from fedretina.results import documents, model_file, warnings
 from fedretina.results.folder import Workspace
 from fedretina.settings.files import to_toml
 from fedretina.settings.run import Settings
 from fedretina_server.preparation import prepare
-from fedretina_server.sites import total
-from fedretina_server.strategies.registry import strategy_named
+from fedretina_server.sites import Summed
+from fedretina_server.strategy import strategy_named
 from fedretina_server.training import Fitted, Training
 from fedretina_server.transport import Transport
 
@@ -39,8 +39,8 @@ def coordinate(
     validation = _validate(training, fitted.parameters).tally
     backbone = training.backbone.tensors() | backbone_part(fitted.parameters)
     card = _card(training, backbone, validation)
-    alone = settings.alone and len(training.census) > 1
-    tested = training.sites.ask_all(Finish(card=card, parameters=fitted.parameters, alone=alone))
+    alone = settings.alone and len(training.inventories) > 1
+    tested = training.sites.sum(Finish(card=card, parameters=fitted.parameters, alone=alone))
     progress("Testing", 1, 1)
 
     folder = workspace.result
@@ -52,7 +52,7 @@ def coordinate(
 
 def _validate(training: Training, parameters: Tensors) -> Validated:
     request = Validate(parameters=parameters, class_weights=training.class_weights)
-    return total(training.sites.ask_all(request).values())
+    return training.sites.sum(request).total
 
 
 def _calibrated(training: Training, fitted: Fitted) -> Fitted:
@@ -72,7 +72,7 @@ def _card(training: Training, backbone: Tensors, validation: Tally) -> ModelCard
         features=settings.features,
         backbone=spec if settings.scope == "head" else describe(spec.architecture, backbone),
         threshold=youden_threshold(validation.by_class[1]) if len(settings.classes) == 2 else None,
-        synthetic=any(census.synthetic for census in training.census.values()),
+        synthetic=any(site.synthetic for site in training.inventories.values()),
     )
 
 
@@ -81,24 +81,15 @@ def _metrics(
     fitted: Fitted,
     card: ModelCard,
     validation: Tally,
-    tested: Mapping[str, Tested],
+    tested: Summed[FinalSums],
 ) -> documents.Metrics:
     classes, sites = card.classes, training.sites
-    test = total(reply.shared for reply in tested.values())
-
-    def against_alone(*replies: Tested) -> Json | None:
-        pairs = [(reply.shared, reply.alone) for reply in replies if reply.alone]
-        if not pairs:
-            return None
-        return without_joining(total(a for a, _ in pairs), total(b for _, b in pairs), classes)
+    test, compared, alone = tested.total.shared, tested.total.compared, tested.total.alone
 
     def site(name: str) -> Json:
-        census = training.census[name]
-        counts = {"train": census.train, "val": census.val, "test": census.test}
-        return figures(tested[name].shared, classes) | {
-            "images": {k: dict(zip(classes, v.tolist(), strict=True)) for k, v in counts.items()},
-            "alone": against_alone(tested[name]),
-        }
+        counts = training.inventories[name].model_dump(include={*SPLITS})
+        images = {k: dict(zip(classes, v.tolist(), strict=True)) for k, v in counts.items()}
+        return tested.by_site[name] | {"images": images}
 
     return documents.Metrics.of_model(
         card,
@@ -111,6 +102,6 @@ def _metrics(
         chosen=fitted.chosen,
         validation=point_figures(validation, classes),
         test=figures(test, classes) | {"curves": curves(test.observed, classes)},
-        alone=against_alone(*tested.values()),
-        sites={name: site(name) for name in tested},
+        alone=without_joining(compared, alone, classes) if alone.observed.confusion.any() else None,
+        sites={name: site(name) for name in tested.by_site},
     )

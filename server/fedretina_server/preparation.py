@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 
-from fedretina.core.errors import DataError, RunError, WeightsError
+from fedretina.core.errors import DataError, InputError, RunError, WeightsError
 from fedretina.core.progress import Progress
 from fedretina.encoders.backbone import pretrained
-from fedretina.protocol.checks import Dimensions
-from fedretina.protocol.messages import Census, Prepare
+from fedretina.protocol.requests.prepare import Inventory, Prepare
 from fedretina.results import warnings
 from fedretina.results.folder import Workspace
 from fedretina.settings.run import Settings
@@ -22,43 +21,47 @@ def prepare(
     backbone = pretrained(settings.model, settings.weights)
     checkpoints = Checkpoints(workspace.checkpoint, settings)
     ledger = checkpoints.open()
-    dimensions = Dimensions(
-        len(settings.classes), backbone.spec.architecture.widths[settings.features]
-    )
-    sites = Sites(transport, workspace.run_id, settings, dimensions)
+    width = backbone.spec.architecture.widths[settings.features]
+    sites = Sites(transport, workspace.run_id, settings, settings.classes, width)
     if ledger:
-        if any(c.fingerprint != backbone.spec.fingerprint for c in ledger.census.values()):
+        if any(c.fingerprint != backbone.spec.fingerprint for c in ledger.inventories.values()):
             raise WeightsError("The run began with other weights. Resume it with the same ones.")
         sites.exchanges, sites.absences = ledger.exchanges, ledger.absences
 
     progress("Preparing the sites", 0, 1)
     request = Prepare(recipe=settings.recipe(), fingerprint=backbone.spec.fingerprint)
-    census = sites.introduce(request)
+    inventories = sites.each(request)
     progress("Preparing the sites", 1, 1)
-    if others := [name for name, c in census.items() if c.fingerprint != request.fingerprint]:
+    if others := [name for name, c in inventories.items() if c.fingerprint != request.fingerprint]:
         raise RunError(f"These sites hold other weights than the coordinator: {', '.join(others)}.")
 
     if ledger:
-        _check_unchanged(ledger.census, census, settings)
-        census, sites.names = ledger.census, list(ledger.census)
-    members = ledger.members if ledger else list(census)
-    counted = settings.replace(clients=len(census))
-    training = Training(counted, backbone, sites, census, members, progress, checkpoints)
+        _check_unchanged(ledger.inventories, inventories, settings)
+        inventories, sites.names = ledger.inventories, list(ledger.inventories)
+    members = ledger.members if ledger else list(inventories)
+    counted = settings.replace(clients=len(inventories))
+    training = Training(counted, backbone, sites, inventories, members, progress, checkpoints)
     if ledger:
         training.rounds, training.warnings = ledger.rounds, ledger.warnings
         return training
 
-    if len(census) < settings.clients:
-        training.warn(f"Only {len(census)} of {settings.clients} sites took part, by quorum.")
-    training.warnings += warnings.about_sites({name: c.notes for name, c in census.items()})
+    if len(inventories) < settings.clients:
+        training.warn(f"Only {len(inventories)} of {settings.clients} sites took part, by quorum.")
+    training.warnings += warnings.about_sites({name: c.notes for name, c in inventories.items()})
     training.check_classes()
-    if not any(c.val.any() for c in census.values()):
+    withheld = [name for name, site in inventories.items() if not site.second_moments]
+    if withheld and settings.needs.second_moments == "required":
+        raise InputError(
+            f"--strategy {settings.strategy} needs second moments, and these sites send none: "
+            f"{', '.join(withheld)}. Choose exact."
+        )
+    if not any(c.val.any() for c in inventories.values()):
         training.warn("There are no validation images, so nothing was chosen on data.")
     return training
 
 
 def _check_unchanged(
-    before: Mapping[str, Census], now: Mapping[str, Census], settings: Settings
+    before: Mapping[str, Inventory], now: Mapping[str, Inventory], settings: Settings
 ) -> None:
     missing = [name for name in before if name not in now]
     if missing and len(before) - len(missing) < (settings.quorum or len(before)):

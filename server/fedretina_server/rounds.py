@@ -1,20 +1,21 @@
 """The round loop of every strategy that trains by local steps."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from pydantic import Field
 
-from fedretina.core.records import Record, Tensors
+from fedretina.core.records import Record, Tensors, total
 from fedretina.core.seeding import generator
+from fedretina.learning.averaging import Update
 from fedretina.learning.head import Head, Scaling
 from fedretina.learning.local import LocalPlan, LocalResult
 from fedretina.learning.scope import tuned_tensors
-from fedretina.metrics.figures import Json, point_figures
-from fedretina.protocol.messages import Describe, Step, Stepped
-from fedretina_server.sites import total
+from fedretina.metrics.figures import point_figures
+from fedretina.protocol.requests.describe import Describe
+from fedretina.protocol.requests.step import RoundSums, Step
+from fedretina_server.sites import Sites, Summed
 from fedretina_server.strategies.exact import starting_head
 from fedretina_server.training import Fitted, Training
 
@@ -36,8 +37,8 @@ class _RoundState(Record):
     strategy: Tensors
 
 
-class RoundStrategy(ABC):
-    """Sampled sites train from the shared model, and `aggregate` combines what they return."""
+class RoundStrategy:
+    """Sampled sites train from the shared model, and `combine` makes the next from their sum."""
 
     # What a strategy carries between rounds. It is saved with each checkpoint.
     state: Tensors
@@ -59,8 +60,14 @@ class RoundStrategy(ABC):
             lr_drops=settings.lr_drops,
         )
 
-    @abstractmethod
-    def aggregate(self, shared: Tensors, results: Mapping[str, LocalResult]) -> Tensors: ...
+    def combine(self, shared: Tensors, update: Update) -> Tensors:
+        return update.mean(shared)
+
+    def aggregate(self, shared: Tensors, results: Mapping[str, LocalResult]) -> Tensors:
+        """For a user's strategy to override. Only then does a round look at each site's model."""
+        return self.combine(
+            shared, total(Update.of(each, each.images) for each in results.values())
+        )
 
     def fit(self, training: Training) -> Fitted:
         """Keeps the round with the lowest validation loss; without validation images, the last."""
@@ -78,38 +85,58 @@ class RoundStrategy(ABC):
             training.progress("Training", state.done, rounds)
         # Each exchange validates the round before it, so the last round needs one more.
         validate = Step(round=rounds + 1, parameters=state.shared, scaling=scaling)
-        best = _validated(training, state, training.sites.ask_all(validate))
+        best = _validated(training, state, training.sites.sum(validate))
         assert best is not None
         head = scaling.fold(Head.of(best.parameters))
         return Fitted(parameters=best.parameters | head.tensors(), chosen={"round": best.round})
 
     def _round(self, training: Training, state: _RoundState, scaling: Scaling) -> _RoundState:
         settings, number, plan = training.settings, state.done + 1, self.plan(training)
-        able = [name for name, census in training.census.items() if census.train.any()]
+        able = [name for name, site in training.inventories.items() if site.train.any()]
         validate = Step(round=number, parameters=state.shared, scaling=scaling)
         train = validate.replace(plan=plan)
         # A site with nothing to validate is still asked where a quorum must count it.
         asked = [
-            name for name, census in training.census.items() if census.val.any() or settings.quorum
+            name for name, site in training.inventories.items() if site.val.any() or settings.quorum
         ]
         requests = dict.fromkeys(asked, validate)
         for name in sample_sites(able, settings.fraction, settings.seed, number):
             remembered = state.remembered.get(name)
             requests[name] = train.replace(remembered=remembered) if remembered else train
-        replies = training.sites.ask(requests)
-
-        best = _validated(training, state, replies)
-        results = {name: reply.trained for name, reply in replies.items() if reply.trained}
-        shared = self.aggregate(state.shared, results) if results else state.shared
-        training.rounds.append(_record(number, results) | training.sites.cost())
+        summed, shared = self._exchange(training.sites, requests, state.shared)
+        best, update = _validated(training, state, summed), summed.total.update
+        losses = {
+            n: site["train_loss"] for n, site in summed.by_site.items() if "train_loss" in site
+        }
+        record = {
+            "round": number,
+            "sites": list(losses),
+            "train_loss": update and update.loss / update.images,
+            "site_losses": losses,
+        }
+        training.rounds.append(record | training.sites.cost())
         return _RoundState(
             done=number,
             shared=shared,
             best=best,
             remembered=state.remembered
-            | dict.fromkeys(results if plan.needs_memory else (), number),
+            | dict.fromkeys(losses if plan.needs_memory else (), number),
             strategy=self.state,
         )
+
+    def _exchange(
+        self, sites: Sites, requests: Mapping[str, Step], shared: Tensors
+    ) -> tuple[Summed[RoundSums], Tensors]:
+        """A round's sums, and the next model."""
+        if type(self).aggregate is RoundStrategy.aggregate:
+            summed = sites.sum(requests)
+            update = summed.total.update
+            return summed, self.combine(shared, update) if update else shared
+        replies = sites.each(requests)
+        results = {name: reply.trained for name, reply in replies.items() if reply.trained}
+        return sites.add_up(requests, replies), self.aggregate(
+            shared, results
+        ) if results else shared
 
 
 def sample_sites(names: Sequence[str], fraction: float, seed: int, number: int) -> list[str]:
@@ -120,32 +147,19 @@ def sample_sites(names: Sequence[str], fraction: float, seed: int, number: int) 
     return [ordered[index] for index in sorted(drawn)]
 
 
-def _validated(
-    training: Training, state: _RoundState, replies: Mapping[str, Stepped]
-) -> _Best | None:
+def _validated(training: Training, state: _RoundState, summed: Summed[RoundSums]) -> _Best | None:
     """Records the shared model's validation, and returns the best model so far."""
     if state.done:
-        validation = total(reply.validation for reply in replies.values())
+        validation = summed.total.validation
         training.rounds[-1]["validation"] = point_figures(validation, training.settings.classes)
-    elif training.settings.start != "exact":
+    elif not training.settings.solved_start:
         return None
     weights, best = training.class_weights, state.best
-    losses = {n: float(reply.validation.class_losses[0] @ weights) for n, reply in replies.items()}
+    losses = {n: float(site["validation_losses"] @ weights) for n, site in summed.by_site.items()}
     # Two rounds are compared on the sites that scored both.
     if best and sum(losses[n] - best.site_losses[n] for n in losses if n in best.site_losses) > 0:
         return best
     return _Best(round=state.done, parameters=state.shared, site_losses=losses)
-
-
-def _record(number: int, results: Mapping[str, LocalResult]) -> Json:
-    losses = {name: result.mean_loss for name, result in results.items()}
-    sizes = [result.images for result in results.values()]
-    return {
-        "round": number,
-        "sites": list(results),
-        "train_loss": float(np.average(list(losses.values()), weights=sizes)) if results else None,
-        "site_losses": losses,
-    }
 
 
 class Start(Record):
@@ -164,7 +178,7 @@ def starting_point(training: Training) -> tuple[Tensors, Scaling]:
 
 def _start(training: Training) -> Start:
     settings, shape = training.settings, (len(training.settings.classes), training.width)
-    if settings.start == "exact":
+    if settings.solved_start:
         solution = starting_head(training)
         return Start(head=solution.head, scaling=solution.scaling)
     head = Head.zeros(*shape)
@@ -176,5 +190,5 @@ def _start(training: Training) -> Start:
         )
     if not settings.standardize:
         return Start(head=head, scaling=Scaling.identity(training.width))
-    moments = total(training.sites.ask_all(Describe()).values())
+    moments = training.sites.sum(Describe()).total
     return Start(head=head, scaling=moments.scaling(standardize=True))

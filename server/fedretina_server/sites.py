@@ -1,39 +1,38 @@
-"""The sites of one run, as something to ask typed questions of."""
+"""The sites of one run, as something to ask: for the sum of their replies, or for each one."""
 
-import functools
-import operator
 import time
-from collections.abc import Iterable, Mapping
-from typing import TypeVar, cast
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, cast
 
 from safetensors import SafetensorError
 
 from fedretina.core.errors import RunError
-from fedretina.core.records import Record
+from fedretina.core.records import is_finite, total
 from fedretina.metrics.figures import Json
-from fedretina.protocol.checks import Dimensions, check_reply
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.failures import Failure
-from fedretina.protocol.messages import Request
+from fedretina.protocol.request import Dimensions, Reply, Request, SumRequest, Total
 from fedretina.settings.run import Participation
 from fedretina_server.transport import Replies, Transport, Undelivered
-
-R = TypeVar("R", bound=Record)
-T = TypeVar("T")
 
 
 class SiteError(RunError):
     """Some sites failed; each has the cause in its own log."""
 
 
-def total(parts: Iterable[T]) -> T:
-    return functools.reduce(operator.add, parts)
+@dataclass(frozen=True)
+class Summed(Generic[Total]):
+    total: Total
+    # The request's `site_figures`, for each site that is in the total.
+    by_site: dict[str, Json]
 
 
 class Sites:
-    """Replies come back in the order of the sites' names, so every sum is taken in one order.
+    """The first request goes to whichever sites connect, and those that answer it take part.
 
-    A site that fails is left out of that exchange's replies, as long as a quorum remains.
+    After that a request goes to all of them or, given by name, to some. A site that fails is left
+    out of that exchange, as long as a quorum remains.
     """
 
     def __init__(
@@ -41,45 +40,44 @@ class Sites:
         transport: Transport,
         run_id: str,
         participation: Participation,
-        dimensions: Dimensions,
+        classes: Sequence[str],
+        features: int,
     ) -> None:
         self.run_id = run_id
         self.names: list[str] = []
         self.exchanges = 0
         # For each site, why it missed each exchange that it missed.
         self.absences: dict[str, list[str]] = {}
-        self._transport, self._participation, self._dimensions = (
-            transport,
-            participation,
-            dimensions,
-        )
+        self._transport, self._participation = transport, participation
+        self._classes, self._size = classes, Dimensions(len(classes), features)
         self._sent = self._received = 0
         self._since = time.monotonic()
 
-    def introduce(self, request: Request[R]) -> dict[str, R]:
-        """Waits for the sites, and sends the first request. Those that answer it take part."""
-        expected, quorum = self._participation.clients, self._participation.quorum
-        self._transport.wait_for(expected, quorum or expected, self._participation.join_timeout)
-        envelope = Envelope.around(request, self.run_id)
-        timeout = self._participation.prepare_timeout
-        replies = self._transport.introduce(request.category, envelope, timeout)
-        self._sent += len(envelope.payload) * len(replies)
-        opened = self._opened(dict.fromkeys(replies, request), replies)
-        self.names = list(opened)
-        return opened
+    def sum(
+        self, request: SumRequest[Reply, Total] | Mapping[str, SumRequest[Reply, Total]]
+    ) -> Summed[Total]:
+        """One exchange, of which a caller gets the total and a few figures by site."""
+        return self.add_up(request, self.each(request))
 
-    def ask_all(self, request: Request[R]) -> dict[str, R]:
-        return self.ask(dict.fromkeys(self.names, request))
+    def each(self, request: Request[Reply] | Mapping[str, Request[Reply]]) -> dict[str, Reply]:
+        """One exchange, with every reply. Requests by name are all of one kind."""
+        if isinstance(request, Mapping):
+            return self._exchange(request)
+        if self.names:
+            return self._exchange(dict.fromkeys(self.names, request))
+        return self._introduce(request)
 
-    def ask(self, requests: Mapping[str, Request[R]]) -> dict[str, R]:
-        """One exchange. The requests are all of one kind."""
-        distinct = {id(request): request for request in requests.values()}
-        packed = {key: Envelope.around(request, self.run_id) for key, request in distinct.items()}
-        envelopes = {name: packed[id(request)] for name, request in requests.items()}
-        category = next(iter(requests.values())).category
-        replies = self._transport.exchange(category, envelopes, self._participation.reply_timeout)
-        self._sent += sum(len(envelope.payload) for envelope in envelopes.values())
-        return self._opened(requests, replies)
+    def add_up(
+        self,
+        request: SumRequest[Reply, Total] | Mapping[str, SumRequest[Reply, Total]],
+        replies: Mapping[str, Reply],
+    ) -> Summed[Total]:
+        """The one place where replies are added. They are in the order of the sites' names."""
+        asked = request if isinstance(request, Mapping) else dict.fromkeys(replies, request)
+        return Summed(
+            total(asked[name].summand(reply) for name, reply in replies.items()),
+            {n: asked[n].site_figures(reply, self._classes) for n, reply in replies.items()},
+        )
 
     def cost(self) -> Json:
         """Time and traffic since this was last called."""
@@ -92,16 +90,31 @@ class Sites:
         self._since, self._sent, self._received = now, 0, 0
         return cost
 
-    def _opened(self, requests: Mapping[str, Request[R]], replies: Replies) -> dict[str, R]:
+    def _introduce(self, request: Request[Reply]) -> dict[str, Reply]:
+        limits, envelope = self._participation, Envelope.around(request, self.run_id)
+        self._transport.wait_for(
+            limits.clients, limits.quorum or limits.clients, limits.join_timeout
+        )
+        replies = self._transport.introduce(request.category, envelope, limits.prepare_timeout)
+        self._sent += len(envelope.payload) * len(replies)
+        opened = self._opened(dict.fromkeys(replies, request), replies)
+        self.names = list(opened)
+        return opened
+
+    def _exchange(self, requests: Mapping[str, Request[Reply]]) -> dict[str, Reply]:
+        distinct = {id(request): request for request in requests.values()}
+        packed = {key: Envelope.around(request, self.run_id) for key, request in distinct.items()}
+        envelopes = {name: packed[id(request)] for name, request in requests.items()}
+        category = next(iter(requests.values())).category
+        replies = self._transport.exchange(category, envelopes, self._participation.reply_timeout)
+        self._sent += sum(len(envelope.payload) for envelope in envelopes.values())
+        return self._opened(requests, replies)
+
+    def _opened(self, requests: Mapping[str, Request[Reply]], replies: Replies) -> dict[str, Reply]:
         self.exchanges += 1
-        opened: dict[str, R] = {}
-        problems: dict[str, str] = {}
-        for name in sorted(replies):
-            result = self._open(requests[name], replies.pop(name))
-            if isinstance(result, str):
-                problems[name] = result
-            else:
-                opened[name] = result
+        results = {name: self._open(requests[name], replies.pop(name)) for name in sorted(replies)}
+        opened = {name: reply for name, reply in results.items() if not isinstance(reply, str)}
+        problems = {name: reason for name, reason in results.items() if isinstance(reason, str)}
         quorum = self._participation.quorum
         if problems and (quorum is None or len(opened) < quorum):
             named = " ".join(f"Site {name!r} {problem}." for name, problem in problems.items())
@@ -111,16 +124,21 @@ class Sites:
             self.absences.setdefault(name, []).append(problem)
         return opened
 
-    def _open(self, request: Request[R], reply: Envelope | Undelivered) -> R | str:
+    def _open(self, request: Request[Reply], envelope: Envelope | Undelivered) -> Reply | str:
         """The reply, or what the site did in its place."""
-        if isinstance(reply, Undelivered):
-            return reply.reason
-        self._received += len(reply.payload)
+        if isinstance(envelope, Undelivered):
+            return envelope.reason
+        self._received += len(envelope.payload)
         try:
-            if reply.holds == Failure.__name__:
-                return f"failed with {reply.open(Failure)}"
-            record = reply.open(request.answered_by)
-            check_reply(request, record, self._dimensions)
+            if envelope.holds == Failure.__name__:
+                return f"failed with {envelope.open(Failure)}"
+            reply = cast(Reply, envelope.open(request.answered_by))
+            if not is_finite(reply):
+                raise ValueError(
+                    "it holds values that are not finite (if training diverged, lower --lr)"
+                )
+            if not request.has_shape(reply, self._size):
+                raise ValueError("it has the wrong shape")
         except (ValueError, KeyError, SafetensorError) as error:
             return f"sent a reply that was rejected: {str(error).splitlines()[0]}"
-        return cast(R, record)
+        return reply

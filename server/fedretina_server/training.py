@@ -2,21 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from fedretina.core.errors import DataError
 from fedretina.core.progress import Progress
-from fedretina.core.records import Array, Record, Tensors
+from fedretina.core.records import Array, Record, Tensors, total
 from fedretina.encoders.backbone import Backbone
 from fedretina.learning.examples import class_weights
 from fedretina.learning.temperature import LossGrid
 from fedretina.metrics.figures import Json
-from fedretina.protocol.messages import Census
+from fedretina.protocol.request import Reply, SumRequest, Total
+from fedretina.protocol.requests.prepare import Inventory
 from fedretina.settings.run import Settings
 from fedretina_server.checkpoints import Checkpoints, Ledger
-from fedretina_server.sites import Sites, total
+from fedretina_server.sites import Sites
 
 R = TypeVar("R", bound=Record)
+
+
+class _SitesLeftError(Exception):
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
 
 
 @dataclass
@@ -26,7 +32,7 @@ class Training:
     settings: Settings
     backbone: Backbone
     sites: Sites
-    census: dict[str, Census]
+    inventories: dict[str, Inventory]
     # The sites whose images make up the objective.
     members: list[str]
     progress: Progress
@@ -40,7 +46,7 @@ class Training:
 
     @property
     def class_counts(self) -> Array:
-        return total(self.census[name].train for name in self.members)
+        return total(self.inventories[name].train for name in self.members)
 
     @property
     def class_weights(self) -> Array:
@@ -68,10 +74,34 @@ class Training:
         if absent:
             self.warn(f"No site trains on images of {absent}.")
 
+    def sum_over_members(self, request: SumRequest[Reply, Total]) -> Total:
+        """For use within `with_steady_members`."""
+        summed = self.sites.sum(dict.fromkeys(self.members, request))
+        if left := [name for name in self.members if name not in summed.by_site]:
+            raise _SitesLeftError(left)
+        return summed.total
+
+    def with_steady_members(self, attempt: Callable[[], R]) -> R:
+        """Sums over different sites belong to different objectives, and cannot be mixed.
+
+        So when a site leaves, the attempt starts over, and gives what a run of the others would.
+        """
+        while True:
+            try:
+                return attempt()
+            except _SitesLeftError as error:
+                self.members = [name for name in self.members if name not in error.names]
+                self.warn(
+                    f"{', '.join(error.names)} left in exchange {self.sites.exchanges}, so the "
+                    f"head was solved anew from the images of {', '.join(self.members)} alone."
+                )
+                self.check_classes()
+                self.checkpoint(afresh=True)
+
     def checkpoint(self, *, afresh: bool = False, **states: Record) -> None:
         """Saves the run so far, with the state of the named stages."""
         ledger = Ledger(
-            census=self.census,
+            inventories=self.inventories,
             members=self.members,
             exchanges=self.sites.exchanges,
             absences=self.sites.absences,
@@ -96,7 +126,3 @@ class Fitted(Record):
     chosen: Json
     # Its validation losses, if the strategy has them; that saves an exchange.
     grid: LossGrid | None = None
-
-
-class Strategy(Protocol):
-    def fit(self, training: Training) -> Fitted: ...

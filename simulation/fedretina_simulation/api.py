@@ -13,8 +13,7 @@ from fedretina.results.documents import read_metrics
 from fedretina.settings.commands import RobustnessSettings
 from fedretina.settings.fields import validated
 from fedretina.settings.run import Settings, compose
-from fedretina_server.strategies.fedavg import FedAvg
-from fedretina_server.strategies.fedprox import FedProx
+from fedretina_server.strategies.fedavg import FedAvg, FedProx
 from fedretina_simulation import local_runs
 from fedretina_simulation.robustness import robustness as run_robustness
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedretina.core.errors import DataError
 from fedretina.core.progress import Progress, silent
+from fedretina.core.records import total
 from fedretina.data.manifest import Manifest, labels_of, patients_of
 from fedretina.learning.model import ModelCard, logits_of, probabilities_of
 from fedretina.metrics.curves import curves
@@ -21,7 +22,6 @@ from fedretina.results.tables import write_findings, write_test_predictions
 from fedretina.settings.commands import Scoring
 from fedretina.settings.reading import Reading
 from fedretina_client.fitted import unseen_images
-from fedretina_server.sites import total
 from fedretina_simulation.sites import pooled, site_names
 
 

@@ -79,7 +79,7 @@ class Job(Record):
             state=state,
             log=self.logs / f"{quote(self.sites[number], ' ', errors='replace')[:200]}.log",
             role="training" if isinstance(work, Settings) else "robustness",
-            weights=work.weights if isinstance(work, Settings) else None,
+            weights=lambda _: work.weights if isinstance(work, Settings) else None,
             device=work.device if isinstance(work, Settings) else work.settings.device,
         )
 

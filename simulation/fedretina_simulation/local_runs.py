@@ -13,7 +13,7 @@ from fedretina.results.model_file import open_model
 from fedretina.results.tables import write_findings, write_split, write_test_predictions
 from fedretina.settings.run import Settings
 from fedretina_client.prepared import cache_for, needed_by
-from fedretina_server.strategies.registry import strategy_named
+from fedretina_server.strategy import strategy_named
 from fedretina_simulation.runners import Runner, fill, in_this_process, on_ray
 from fedretina_simulation.sites import federated_sites, folder_sites, pooled
 

@@ -8,11 +8,11 @@ from fedretina.core.errors import InputError
 from fedretina.core.progress import Progress, silent
 from fedretina.data.manifest import Manifest
 from fedretina.features.cache import FeatureCache, samples_of
+from fedretina.metrics.shifts import headline_views
 from fedretina.report import write_report
 from fedretina.report.local import write_sample
 from fedretina.results.folder import resumable
 from fedretina.results.model_file import open_model
-from fedretina.results.robustness import headline_views
 from fedretina.results.tables import write_findings
 from fedretina.settings.commands import RobustnessSettings
 from fedretina_server.robustness import robustness_views

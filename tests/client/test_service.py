@@ -7,11 +7,12 @@ import torchvision
 
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.failures import Failure
-from fedretina.protocol.messages import Census, Describe, Prepare
+from fedretina.protocol.requests.describe import Describe
+from fedretina.protocol.requests.prepare import Inventory, Prepare
 from fedretina.settings.run import compose
 from fedretina.synthetic.oct_folder import write_oct_folder
 from fedretina_client.config import from_node_config
-from fedretina_client.training import TRAINING
+from fedretina_client.site_run import reply_to
 
 RUN_ID = "ab" * 16
 
@@ -19,12 +20,12 @@ RUN_ID = "ab" * 16
 def prepare(backbone, **node):
     request = Prepare(recipe=compose({}).recipe(), fingerprint=backbone.spec.fingerprint)
     site = from_node_config({"site": "north", **node})
-    return site, TRAINING.reply(site, Envelope.around(request, RUN_ID))
+    return site, reply_to(site, Envelope.around(request, RUN_ID))
 
 
 def test_a_site_numbers_its_classes_by_the_task(resnet18, oct_sites):
-    census = prepare(resnet18, data=oct_sites[2])[1].open(Census)
-    assert (census.train + census.val + census.test).tolist() == [18, 0, 0, 20]
+    counts = prepare(resnet18, data=oct_sites[2])[1].open(Inventory)
+    assert (counts.train + counts.val + counts.test).tolist() == [18, 0, 0, 20]
 
 
 def test_a_failure_sends_a_code_and_logs_the_cause(resnet18, tmp_path):
@@ -45,7 +46,7 @@ def test_a_site_with_other_weights_is_refused(resnet18, oct_sites, tmp_path):
 @pytest.mark.parametrize("change", [{"version": 0}, {"holds": "Census"}, {"payload": b"junk"}])
 def test_a_request_that_cannot_be_read_is_refused(oct_sites, change):
     site = from_node_config({"site": "north", "data": oct_sites[0]})
-    reply = TRAINING.reply(site, Envelope.around(Describe(), RUN_ID).replace(**change))
+    reply = reply_to(site, Envelope.around(Describe(), RUN_ID).replace(**change))
     assert reply.open(Failure).code == "bad-request"
 
 
@@ -59,14 +60,13 @@ def test_a_site_that_reads_new_images_keeps_no_torch(resnet18, tmp_path):
     script = """
 import sys
 from pathlib import Path
-from fedretina.protocol.messages import Prepare
+from fedretina.protocol.requests.prepare import Prepare
 from fedretina.settings.recipe import Recipe
 from fedretina_client.config import from_node_config
-from fedretina_client.service import Visit
-from fedretina_client.training import prepare
+from fedretina_client.site_run import RunAtSite
 site = from_node_config({"site": "lean", "data": sys.argv[1], "min-patients": 0})
-census = prepare(Visit(site, "0" * 32), Prepare(recipe=Recipe(), fingerprint=sys.argv[2]))
-print(sum(census.train + census.val + census.test), "torch" in sys.modules)
+counts = Prepare(recipe=Recipe(), fingerprint=sys.argv[2]).answer(RunAtSite(site, "0" * 32))
+print(sum(counts.train + counts.val + counts.test), "torch" in sys.modules)
 """
     command = [sys.executable, "-c", script, tmp_path / "images", resnet18.spec.fingerprint]
     assert subprocess.check_output(command, text=True) == "8 False\n"

@@ -8,7 +8,7 @@ import pytest
 
 from fedretina.core.errors import InputError, RunError
 from fedretina.protocol.envelope import Envelope
-from fedretina.protocol.messages import Stepped
+from fedretina.protocol.requests.step import Stepped
 from fedretina.results.documents import read_rounds
 from fedretina.results.folder import resumable
 from fedretina.settings.run import compose

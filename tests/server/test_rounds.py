@@ -8,9 +8,9 @@ from fedretina.core.errors import RunError
 from fedretina.results.documents import read_rounds
 from fedretina.settings.run import compose
 from fedretina_server.rounds import sample_sites
-from fedretina_server.strategies.fedavg import weighted_mean
 from fedretina_simulation.sites import federated_sites
 from local import federate, head, metrics
+from made_up import weighted_mean
 
 NAMES = [f"site-{number}" for number in range(10)]
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from fedretina_client import memories
+from fedretina_client.site_run import RunAtSite
 from fedretina_server.strategies import fedavg, scaffold
 from local import federate, head
 
@@ -13,10 +13,10 @@ def test_the_first_round_is_unweighted_fedavg(oct_sites, tmp_path, monkeypatch):
         head(federate(tmp_path, oct_sites, strategy="fedavg", rounds=1, **QUICK)), corrected
     )
 
-    def plain_mean(models, _):
-        return {name: np.mean([model[name] for model in models], axis=0) for name in models[0]}
+    def plain_mean(self, shared, results):
+        return {name: np.mean([r.parameters[name] for r in results.values()], 0) for name in shared}
 
-    monkeypatch.setattr(fedavg, "weighted_mean", plain_mean)
+    monkeypatch.setattr(fedavg.FedAvg, "aggregate", plain_mean)
     unweighted = head(federate(tmp_path, oct_sites, strategy="fedavg", rounds=1, **QUICK))
     np.testing.assert_allclose(corrected, unweighted, atol=1e-12)
 
@@ -25,22 +25,22 @@ def test_the_servers_variate_is_the_mean_of_those_on_the_sites_disks(
     oct_sites, tmp_path, monkeypatch
 ):
     latest, gaps = {}, []
-    remember, aggregate = memories.remember, scaffold.Scaffold.aggregate
+    remember, aggregate = RunAtSite.remember, scaffold.Scaffold.combine
 
-    def remembered(folder, number, *arguments, **keep):
-        remember(folder, number, *arguments, **keep)
-        latest[folder] = number
-        assert len(list(folder.glob("memory-*"))) <= 2
+    def remembered(site, number, *arguments, **keep):
+        remember(site, number, *arguments, **keep)
+        latest[site.name] = site, number
+        assert len(list(site.folder.glob("memory-*"))) <= 2
 
     def aggregated(self, *arguments):
         shared = aggregate(self, *arguments)
-        kept = [memories.recall(*each).control["head.weight"] for each in latest.items()]
+        kept = [site.recall(number).control["head.weight"] for site, number in latest.values()]
         server = self.state["head.weight"]
         gaps.append(np.abs(server - sum(kept) / 3).max() / np.abs(server).max())
         return shared
 
-    monkeypatch.setattr(memories, "remember", remembered)
-    monkeypatch.setattr(scaffold.Scaffold, "aggregate", aggregated)
+    monkeypatch.setattr(RunAtSite, "remember", remembered)
+    monkeypatch.setattr(scaffold.Scaffold, "combine", aggregated)
     federate(tmp_path, oct_sites, strategy="scaffold", rounds=7, fraction=0.67, **QUICK)
     assert len(gaps) == 7
     assert max(gaps) < 1e-12

@@ -5,20 +5,20 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from fedretina.data.groups import large_groups
 from fedretina.data.manifest import Entry, labels_of
 from fedretina.imaging.picture import Picture
 from fedretina.learning.model import logits_by_view, probabilities_of
 from fedretina.metrics.calibration import ece_sweep
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.failures import Failure
-from fedretina.protocol.messages import Prepare
+from fedretina.protocol.requests.prepare import Prepare
 from fedretina.results.model_file import open_model
 from fedretina.settings.pipeline import CLEAN, View
 from fedretina.settings.reading import Reading
 from fedretina.settings.run import compose
 from fedretina_client.config import from_node_config
-from fedretina_client.groups import large_groups
-from fedretina_client.roles import reply_to
+from fedretina_client.site_run import reply_to
 from fedretina_simulation.evaluation import unseen_sites
 from fedretina_simulation.sites import pooled
 from local import federate, metrics

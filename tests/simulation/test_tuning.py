@@ -10,7 +10,6 @@ from fedretina.core.errors import RunError
 from fedretina.learning.network_learner import NetworkLearner
 from fedretina.results.documents import read_rounds
 from fedretina.settings.presets import PRESETS
-from fedretina_client import training
 from local import federate, head, metrics, weights
 
 QUICK = {"rounds": 1, "local_epochs": 1, "alone": False, "features": "final"}
@@ -89,7 +88,7 @@ def test_hardening_adds_a_copy_per_shift_of_the_training_images_alone(
         seen.append(learner)
         raise InterruptedError
 
-    monkeypatch.setattr(training, "train_locally", stop)
+    monkeypatch.setattr("fedretina.protocol.requests.step.train_locally", stop)
     options = QUICK | {
         "task": "dr",
         "clients": 1,

@@ -19,7 +19,7 @@ from flwr.supercore.control import ControlHttpClient
 from connect_proxy import connect_proxy
 from deployed import SITES, SIX_ROUNDS, Deployment, as_flags, assert_same_model
 from fedretina.protocol.envelope import Envelope
-from fedretina.protocol.messages import Census, Prepare
+from fedretina.protocol.requests.prepare import Inventory, Prepare
 from fedretina.results.documents import read_rounds
 from fedretina.settings.federation import OwnCertificate
 from fedretina.settings.run import compose
@@ -202,7 +202,7 @@ def test_a_module_in_the_bundle_never_shadows_ours(federation, resnet18, tmp_pat
     bundle = bundle_with_code(tmp_path / "ran", ours)
     assert "fedretina_client/app.py" in zipfile.ZipFile(io.BytesIO(bundle)).namelist()
     with grid_of(federation.folder, submit(federation.folder, bundle)) as grid:
-        assert prepare_east(grid, resnet18).open(Census).train.sum() > 0
+        assert prepare_east(grid, resnet18).open(Inventory).train.sum() > 0
     assert not (tmp_path / "ran").exists()
     flower_home = federation.executor("east").environ()["FLWR_HOME"]
     assert not [*Path(flower_home).rglob("*.py"), *federation.root.rglob("*.py")]

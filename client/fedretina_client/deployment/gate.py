@@ -1,38 +1,35 @@
 """The one way into a deployed site: record the request, apply the policy, record the reply."""
 
 import hashlib
+import json
+import os
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from fedretina.core.progress import Notify
-from fedretina.protocol import messages
 from fedretina.protocol.envelope import Envelope
-from fedretina.protocol.failures import Failure, RefusedError
+from fedretina.protocol.failures import Failure, RefusedError, require, require_among
+from fedretina.protocol.request import REQUESTS
 from fedretina.settings.policy import Policy
 from fedretina_client.config import NodeSettings, SiteConfig, from_node_config
-from fedretina_client.deployment.audit_log import record
 from fedretina_client.deployment.folder import SiteFolder
-from fedretina_client.deployment.rules import check_request
-from fedretina_client.roles import reply_to
-from fedretina_client.service import log_failure, open_request
+from fedretina_client.site_run import RunAtSite, log_failure, open_request
 
-_KINDS = (
-    *(messages.Prepare, messages.Describe, messages.Probe, messages.Step),
-    *(messages.Validate, messages.Finish, messages.Audit),
-)
+_AUDIT_FORMAT = 1
 
 
-def site_config(folder: SiteFolder, policy: Policy, model: str) -> SiteConfig:
+def site_config(folder: SiteFolder, policy: Policy) -> SiteConfig:
     shared = policy.model_dump(include=set(NodeSettings.model_fields), exclude_none=True)
     site = from_node_config({**shared, "site": policy.name})
-    return replace(site, weights=policy.weights_of(model), log=folder.log, results=folder.results)
+    return replace(site, weights=policy.weights_of, log=folder.log, results=folder.results)
 
 
 @dataclass(frozen=True)
 class Gate:
     folder: SiteFolder
-    tell: Notify
+    notify: Notify
 
     def reply(self, envelope: Envelope) -> Envelope:
         run = envelope.run_id
@@ -53,50 +50,42 @@ class Gate:
             **(failure.model_dump(exclude_none=True) if failure else {}),
         )
         if failure:
-            self.tell(f"Run {run} got {failure}. See {self.folder.log}.")
-        elif reply.holds == messages.Census.__name__:
-            self.tell(f"Training in run {run}.")
-        elif reply.holds in (messages.Tested.__name__, messages.Audited.__name__):
-            self.tell(f"This site's results are in {self.folder.results / run}.")
+            self.notify(f"Run {run} got {failure}. See {self.folder.log}.")
+        elif REQUESTS[envelope.holds].stage == "beginning":
+            self.notify(f"Training in run {run}.")
+        elif REQUESTS[envelope.holds].stage == "end":
+            self.notify(f"This site's results are in {self.folder.results / run}.")
         return reply
 
     def turn_away(self, error: Exception) -> None:
         """For what is no request of fedretina's at all."""
         self._record("refusal", reason=f"Not a fedretina request: {str(error)[:200]}")
-        self.tell("Refused a message that is not a fedretina request.")
+        self.notify("Refused a message that is not a fedretina request.")
 
     def _answer(self, envelope: Envelope) -> Envelope:
         request = None
         try:
-            request = open_request(envelope, _KINDS)
+            request = open_request(envelope)
         finally:
             about = {"run": envelope.run_id, "kind": envelope.holds[:64]}
-            self._record("request", **about, bytes=len(envelope.payload), **_particulars(request))
+            particulars = request.particulars() if request else {}
+            self._record("request", **about, bytes=len(envelope.payload), **particulars)
         policy = self.folder.policy()
-        preparing = isinstance(request, messages.Prepare) and request.recipe.model
-        site = site_config(self.folder, policy, preparing or policy.models[0])
-        check_request(policy, site.state / envelope.run_id, request)
-        _count_request(site.state / envelope.run_id, policy.max_requests)
-        return reply_to(site, envelope)
+        run = RunAtSite(site_config(self.folder, policy), envelope.run_id)
+        require(not policy.has_ended(), "until", f"The policy ended on {policy.until}.")
+        require_among("role", request.role, [policy.role])
+        request.permit(policy, run)
+        _count_request(run.folder, policy.max_requests)
+        return Envelope.around(request.answer(run), run.run_id, run.name)
 
     def _record(self, event: str, **facts: object) -> None:
-        record(self.folder.audit_log, event, **facts)
-
-
-def _particulars(request: messages.Request[Any] | None) -> dict[str, object]:
-    match request:
-        case messages.Prepare(recipe=recipe):
-            return {"recipe": recipe.model_dump(mode="json")}
-        case messages.Describe(class_weights=weights):
-            return {"second_moments": weights is not None}
-        case messages.Probe(heads=heads, slopes=slopes):
-            return {"heads": len(heads), "gradients": slopes}
-        case messages.Step(round=number, plan=plan):
-            return {"round": number, "trains": plan is not None}
-        case messages.Audit(card=card, views=views, group_by=column):
-            model = {"name": card.backbone.architecture.name, "hash": card.backbone.fingerprint}
-            return {"task": card.task, "model": model, "views": len(views), "group_by": column}
-    return {}
+        """Returns once the line is in the audit log. What cannot be recorded is not sent."""
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        line = json.dumps({"format": _AUDIT_FORMAT, "time": now, "event": event, **facts}) + "\n"
+        with open(self.folder.audit_log, "ab", opener=partial(os.open, mode=0o600)) as file:
+            file.write(line.encode())
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def _count_request(run_folder: Path, limit: int) -> None:

@@ -13,7 +13,7 @@ from fedretina.settings.fields import validated
 from fedretina.settings.policy import Policy
 from fedretina.settings.recipe import Recipe
 from fedretina_client.deployment.folder import SiteFolder
-from fedretina_client.prepared import fill_cache
+from fedretina_client.prepared import cache_for, needed_by
 
 _FLOWER = "1.39."
 
@@ -69,7 +69,14 @@ def prepare_site(folder: SiteFolder, progress: Progress) -> None:
     check_versions(kit)
     check_policy(folder)
     for recipe in usual_recipes(policy, kit):
-        manifest = images_of(policy, recipe, progress)
-        # A robustness site cannot know the model that it will be sent.
-        if policy.role == "training":
-            fill_cache(backbone_of(policy, recipe.model), recipe, manifest, policy.device, progress)
+        read_images(policy, recipe, progress)
+
+
+def read_images(policy: Policy, recipe: Recipe, progress: Progress) -> Manifest:
+    """Into the cache, too. A robustness site cannot: it does not know the model to come."""
+    manifest = images_of(policy, recipe, progress)
+    if policy.role == "training":
+        samples, layers = needed_by(recipe, manifest)
+        cache = cache_for(backbone_of(policy, recipe.model), recipe)
+        cache.fill(samples, policy.device, progress, layers)
+    return manifest

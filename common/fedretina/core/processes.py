@@ -1,5 +1,6 @@
 """Starts processes that cannot outlive their parent, and ends those and no others."""
 
+import multiprocessing
 import os
 import shutil
 import signal
@@ -9,15 +10,19 @@ import sys
 import sysconfig
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import psutil
 from filelock import FileLock, Timeout
 
-from fedretina.core.errors import InputError
+from fedretina.core.errors import InputError, RunError
+from fedretina.core.plugins import load_plugins
+from fedretina.core.progress import Progress, silent
 
 LOOPBACK = "127.0.0.1"
 _GRACE_SECONDS = 8
@@ -89,6 +94,37 @@ def repeating(action: Callable[[], object], seconds: float) -> Iterator[None]:
         yield
     finally:
         done.set()
+
+
+def in_child(work: Callable[..., object], progress: Progress = silent) -> None:
+    """Calls `work(progress=…)` in a process of its own, which takes torch's memory with it."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe(duplex=False)
+    child = context.Process(target=_work_and_report, args=(work, theirs))
+    child.start()
+    theirs.close()
+    try:
+        while isinstance(report := ours.recv(), tuple):
+            progress(*report)
+    except EOFError:
+        report = RunError("A child process was killed, perhaps for want of memory.")
+    finally:
+        child.kill()
+        child.join()
+    if report:
+        raise report
+
+
+def _work_and_report(work: Callable[..., object], parent: "Connection[Any, Any]") -> None:
+    """If the parent is gone, the next report ends the work."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        load_plugins()
+        work(progress=lambda *report: parent.send(report))
+        parent.send(None)
+    except Exception as error:
+        error.add_note(traceback.format_exc())
+        parent.send(error)
 
 
 def free_port() -> int:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedretina.core.records import Array
 from fedretina.core.rows import Rows
+from fedretina.metrics.summary import Summary, summarize
 
 
 @dataclass(frozen=True)
@@ -14,13 +15,21 @@ class Examples:
     labels: Array
     # What a network reads, where more than the head is trained.
     inputs: Rows | None = None
+    # For each row: a number for its patient, and its eye. Made-up rows have neither.
+    patients: Array | None = None
+    eyes: Array | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def select(self, positions: Array) -> "Examples":
+    def select(self, positions: Array | slice) -> "Examples":
         inputs = None if self.inputs is None else self.inputs.select(positions)
-        return Examples(self.rows.select(positions), self.labels[positions], inputs)
+        about = (None if each is None else each[positions] for each in (self.patients, self.eyes))
+        return Examples(self.rows.select(positions), self.labels[positions], inputs, *about)
+
+    def summary(self, logits: Array, *, seed: int, threshold: float | None) -> Summary:
+        assert self.patients is not None
+        return summarize(logits, self.labels, self.patients, seed=seed, threshold=threshold)
 
 
 def class_weights(counts: Array, *, balance: bool) -> Array:

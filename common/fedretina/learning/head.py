@@ -4,6 +4,7 @@ import functools
 from typing import Self
 
 import numpy as np
+from pydantic import Field
 
 from fedretina.core.records import Array, Record, Sums, Tensors
 from fedretina.core.rows import Rows
@@ -52,9 +53,9 @@ _SMALLEST_SCALE = 0.01
 
 
 class FeatureSums(Sums):
-    count: int
-    total: Array
-    squares: Array
+    count: int = Field(description="training images")
+    total: Array = Field(description="each feature, summed over the training images")
+    squares: Array = Field(description="each feature's square, summed likewise")
 
     @classmethod
     def over(cls, rows: Rows) -> Self:

@@ -50,11 +50,12 @@ class Memory(Record):
 
 
 class LocalResult(Record):
-    parameters: Tensors
-    images: int = Field(ge=1)
-    mean_loss: float
-    # By how much the site's SCAFFOLD variate changed.
-    control_change: Tensors | None = None
+    parameters: Tensors = Field(description="the model after training on this site's images")
+    images: int = Field(ge=1, description="the number of images used")
+    mean_loss: float = Field(description="the mean training loss")
+    control_change: Tensors | None = Field(
+        None, description="the change in this site's mean gradient"
+    )
 
 
 class Learner(Protocol):
@@ -67,6 +68,8 @@ class Learner(Protocol):
         self, batch: Array, weights: Array, rng: np.random.Generator
     ) -> tuple[float, dict[str, Any]]:
         """The weighted sum of the batch's losses, and its gradient, which the caller may change."""
+
+    def logits(self, examples: Examples) -> Array: ...
 
     def copy_in(self, values: Array) -> Any: ...
 
@@ -114,20 +117,20 @@ def train_locally(
     image_weights = plan.class_weights[learner.labels]
     for batch, rate in minibatches(len(learner.labels), plan, rng):
         # Dividing by the batch's size, not its weight, keeps the balance at a one-class site.
-        loss, slopes = learner.gradients(batch, image_weights[batch] / len(batch), rng)
+        loss, gradients = learner.gradients(batch, image_weights[batch] / len(batch), rng)
         steps, total_loss, total_rate = steps + 1, total_loss + loss * len(batch), total_rate + rate
         for name, values in learner.trainable.items():
-            slope = slopes[name]
+            gradient = gradients[name]
             if plan.weight_decay:
-                slope += plan.weight_decay * values
+                gradient += plan.weight_decay * values
             if shared:
-                slope += proximal_gradient(values, shared[name], plan.mu)
+                gradient += proximal_gradient(values, shared[name], plan.mu)
             if correction:
-                slope += correction[name]
+                gradient += correction[name]
             if means:
-                slope = _adam_direction(slope, means[name], squares[name], steps)
-            slope *= rate
-            values -= slope
+                gradient = _adam_direction(gradient, means[name], squares[name], steps)
+            gradient *= rate
+            values -= gradient
 
     end = learner.tensors()
     change = {n: (start[n] - end[n]) / total_rate - c for n, c in (plan.control or {}).items()}
@@ -145,11 +148,11 @@ def train_locally(
     )
 
 
-def _adam_direction(slope: Any, mean: Any, square: Any, step: int) -> Any:
+def _adam_direction(gradient: Any, mean: Any, square: Any, step: int) -> Any:
     """Algorithm 1 of Kingma and Ba (2015). Updates `mean` and `square` in place."""
     first, second = _ADAM_DECAYS
-    mean += (1 - first) * (slope - mean)
-    square += (1 - second) * (slope * slope - square)
+    mean += (1 - first) * (gradient - mean)
+    square += (1 - second) * (gradient * gradient - square)
     return mean / (1 - first**step) / ((square / (1 - second**step)) ** 0.5 + _ADAM_EPSILON)
 
 
@@ -171,12 +174,14 @@ class HeadLearner:
         # The two large products run in the features' own precision; the head stays in float64.
         logits = weight.astype(features.dtype) @ features.T + bias[:, None]
         loss, errors = cross_entropy(logits.T, self.labels[batch], weights)
-        slope, bias_slope = errors.T.astype(features.dtype) @ features, errors.sum(axis=0)
+        gradient, bias_gradient = errors.T.astype(features.dtype) @ features, errors.sum(axis=0)
         if self._scaled:
-            slope = (slope - bias_slope[:, None] * self._scaling.mean) / self._scaling.scale
+            gradient = (
+                gradient - bias_gradient[:, None] * self._scaling.mean
+            ) / self._scaling.scale
         return float(loss), {
-            "head.weight": slope.astype(np.float64, copy=False),
-            "head.bias": bias_slope,
+            "head.weight": gradient.astype(np.float64, copy=False),
+            "head.bias": bias_gradient,
         }
 
     def logits(self, examples: Examples) -> Array:

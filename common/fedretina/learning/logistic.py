@@ -61,14 +61,14 @@ class Regression:
         return tuple(self.scaling.fold(head_at(search.trial)) for search in candidates.searches)
 
     def advance(self, candidates: Candidates, probed: Probed) -> Candidates:
-        slopes, scaling = probed.slopes, self.scaling
-        assert slopes is not None
+        summed, scaling = probed.gradients, self.scaling
+        assert summed is not None
         searches, grids = [], []
         for i, search in enumerate(candidates.searches):
-            weight = (slopes.weight[i] - np.outer(slopes.bias[i], scaling.mean)) / scaling.scale
+            weight = (summed.weight[i] - np.outer(summed.bias[i], scaling.mean)) / scaling.scale
             ridge = self._ridges[i] * search.trial
-            gradient = np.column_stack([weight, slopes.bias[i]]) / slopes.mass + ridge
-            value = float(slopes.losses[i] / slopes.mass + np.vdot(ridge, search.trial) / 2)
+            gradient = np.column_stack([weight, summed.bias[i]]) / summed.mass + ridge
+            value = float(summed.losses[i] / summed.mass + np.vdot(ridge, search.trial) / 2)
             grids.append(probed.grids[i] if search.improves(value) else candidates.grids[i])
             searches.append(search.advance(value, gradient, self._whiteners[i]))
         return Candidates(searches=tuple(searches), grids=tuple(grids))

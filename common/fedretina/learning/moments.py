@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
+from pydantic import Field
 from scipy.linalg import cho_factor, cho_solve
 
 from fedretina.core.records import Array, Sums
@@ -12,10 +13,10 @@ from fedretina.learning.head import FeatureSums, Head, Scaling
 
 
 class Scatter(Sums):
-    class_counts: Array
-    class_totals: Array
+    class_counts: Array = Field(description="training images of each class")
+    class_totals: Array = Field(description="each feature, summed over each class")
     # The upper triangle of Σ w·xxᵀ, where w is the weight of the image's class.
-    products: Array
+    products: Array = Field(description="each pair of features' product, summed (second moments)")
 
     @classmethod
     def over(cls, examples: Examples, class_weights: Array) -> Self:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
+from pydantic import Field
 
-from fedretina.core.records import Array, Record, Sums
+from fedretina.core.records import Array, Sums
 from fedretina.learning.examples import Examples
 from fedretina.learning.head import Head, cross_entropy
 from fedretina.learning.temperature import LossGrid
@@ -14,10 +15,10 @@ from fedretina.learning.temperature import LossGrid
 class Gradients(Sums):
     """For each candidate, the class-weighted sum of training losses, and its gradient."""
 
-    mass: float
-    losses: Array
-    weight: Array
-    bias: Array
+    mass: float = Field(description="the weighted number of training images")
+    losses: Array = Field(description="losses, summed over images")
+    weight: Array = Field(description="the gradient, summed over the training images")
+    bias: Array = Field(description="the gradient, summed over the training images")
 
     @classmethod
     def over(cls, heads: Sequence[Head], examples: Examples, class_weights: Array) -> Self:
@@ -36,15 +37,9 @@ class Gradients(Sums):
         return cls(mass=mass, losses=losses, weight=weight.reshape(*shape, -1), bias=bias)
 
 
-class Probed(Record):
-    slopes: Gradients | None
+class Probed(Sums):
+    gradients: Gradients | None = Field(alias="slopes")
     grids: tuple[LossGrid, ...]
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(
-            slopes=self.slopes + other.slopes if self.slopes and other.slopes else None,
-            grids=tuple(a + b for a, b in zip(self.grids, other.grids, strict=True)),
-        )
 
 
 def probe(
@@ -53,7 +48,7 @@ def probe(
     """The heads take raw features. Without `train`, they are only validated."""
     logits = np.split(_joined(heads).logits(val.rows), len(heads), axis=1)
     return Probed(
-        slopes=None if train is None else Gradients.over(heads, train, class_weights),
+        gradients=None if train is None else Gradients.over(heads, train, class_weights),
         grids=tuple(LossGrid.over(each, val.labels, class_weights) for each in logits),
     )
 

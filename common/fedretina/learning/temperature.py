@@ -3,6 +3,7 @@
 from typing import Self
 
 import numpy as np
+from pydantic import Field
 from scipy.special import log_softmax
 
 from fedretina.core.records import Array, Sums
@@ -15,11 +16,15 @@ _ABSENT_CLASS_OFFSET = -30.0
 class LossGrid(Sums):
     """One head's validation losses, summed, at every temperature."""
 
-    images: int
-    correct: int
-    losses: Array
+    images: int = Field(description="the number of images used")
+    correct: int = Field(description="images classified correctly")
+    losses: Array = Field(description="losses, summed over images")
     # The losses if every class were equally right.
-    flat_losses: Array
+    flat_losses: Array = Field(description="losses against no label, summed over images")
+
+    @classmethod
+    def zero(cls) -> Self:
+        return cls(images=0, correct=0, losses=0 * TEMPERATURES, flat_losses=0 * TEMPERATURES)
 
     @classmethod
     def over(cls, logits: Array, labels: Array, class_weights: Array) -> Self:

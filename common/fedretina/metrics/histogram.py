@@ -18,12 +18,12 @@ _REPLICATE_BINS = 256
 class Histogram(Record):
     """Only occupied bins are kept. Rows are bootstrap replicates; a plain count has one row."""
 
-    bins: Array
-    counts: Array
-    positives: Array
-    score_sums: Array
+    bins: Array = Field(description="the score ranges that occur; most hold a single image")
+    counts: Array = Field(description="images in each range")
+    positives: Array = Field(description="of those, the ones of the class, or classified correctly")
+    score_sums: Array = Field(description="the scores in each range, summed")
     # How many times the logit scale's finest bins have been joined in pairs.
-    coarseness: int = Field(default=0, ge=0, le=_FINEST)
+    coarseness: int = Field(default=0, ge=0, le=_FINEST, description="how wide those ranges are")
 
     @classmethod
     def of_scores(cls, scores: ArrayLike, labels: ArrayLike) -> Self:
@@ -62,6 +62,13 @@ class Histogram(Record):
         """For each column, which of `bins` equally wide ranges of score it lies in."""
         scores = self.score_sums / np.maximum(self.counts, 1)
         return np.asarray(np.minimum(scores * bins, bins - 1), np.intp)
+
+    def fixed_shape(self) -> object:
+        """The scale is the same everywhere, so only the rows count, if the parts fit each other."""
+        parts = {part.shape for part in (self.counts, self.positives, self.score_sums)}
+        rows = self.counts.shape[:1]
+        sound = self.bins.dtype.kind == "i" and parts == {(*rows, self.bins.size)}
+        return rows if sound and self.bins.ndim == 1 else None
 
     def __add__(self, other: Self) -> Self:
         """The bins end up just as they would for all the scores together."""

@@ -1,34 +1,26 @@
 """What a site says about a model's scores: counts that add up to the pooled answer."""
 
-from typing import Self
+import functools
 
 import numpy as np
+from pydantic import Field
 from scipy.special import log_softmax
 
-from fedretina.core.records import Array, Record, Sums
+from fedretina.core.records import Array, Sums
 from fedretina.core.seeding import generator
 from fedretina.metrics.histogram import Histogram, sum_by
 
 REPLICATES = 500
 
 
-class Tally(Record):
+class Tally(Sums):
     """Counts with one row per bootstrap replicate, or a single row for the images themselves."""
 
-    confusion: Array
-    class_losses: Array
-    squared_error: Array
+    confusion: Array = Field(description="images by true and predicted class")
+    class_losses: Array = Field(description="losses, summed over each class")
+    squared_error: Array = Field(description="squared errors, summed over images")
     by_class: tuple[Histogram, ...]
     top_label: Histogram
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(
-            confusion=self.confusion + other.confusion,
-            class_losses=self.class_losses + other.class_losses,
-            squared_error=self.squared_error + other.squared_error,
-            by_class=tuple(a + b for a, b in zip(self.by_class, other.by_class, strict=True)),
-            top_label=self.top_label + other.top_label,
-        )
 
     @property
     def class_counts(self) -> Array:
@@ -71,6 +63,16 @@ def summarize(
         observed=tally(logits, labels, threshold),
         replicates=_tally(logits, labels, threshold, weights),
     )
+
+
+@functools.cache
+def zero_summary(classes: int) -> Summary:
+    nobody = np.empty(0, np.intp)
+    return summarize(np.empty((0, classes)), nobody, nobody, seed=0, threshold=None)
+
+
+def zero_tally(classes: int) -> Tally:
+    return zero_summary(classes).observed
 
 
 def _tally(logits: Array, labels: Array, threshold: float | None, weights: Array) -> Tally:

@@ -13,6 +13,11 @@ R = TypeVar("R", bound=Record)
 _PIECE_BYTES = 4 << 20
 
 
+def wire_name(kind: type[Record]) -> str:
+    """In messages and audit logs, a record keeps the name that it was released under."""
+    return getattr(kind, "wire_name", kind.__name__)
+
+
 class Envelope(Record):
     version: int = VERSION
     run_id: RunId
@@ -23,13 +28,13 @@ class Envelope(Record):
 
     @classmethod
     def around(cls, record: Record, run_id: str, site: str = "") -> Self:
-        return cls(run_id=run_id, holds=type(record).__name__, site=site, payload=pack(record))
+        return cls(run_id=run_id, holds=wire_name(type(record)), site=site, payload=pack(record))
 
     def open(self, kind: type[R]) -> R:
         if self.version != VERSION:
             raise ValueError(f"it has protocol version {self.version}, not {VERSION}")
-        if self.holds != kind.__name__:
-            raise ValueError(f"it holds a {self.holds} in place of a {kind.__name__}")
+        if self.holds != wire_name(kind):
+            raise ValueError(f"it holds a {self.holds} in place of a {wire_name(kind)}")
         return unpack(kind, self.payload)
 
     def pieces(self) -> dict[str, dict[str, Any]]:

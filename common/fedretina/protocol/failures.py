@@ -1,6 +1,9 @@
 """All that leaves a site when it fails: a code. The cause stays in the site's log."""
 
+from collections.abc import Collection
 from typing import Literal, Self
+
+from pydantic import Field
 
 from fedretina.core.errors import DataError, InputError, OtherWeightsError, WeightsError
 from fedretina.core.records import Record
@@ -44,6 +47,20 @@ class RefusedError(InputError):
         self.rule = rule
 
 
+def require(holds: bool, rule: Rule, reason: str) -> None:
+    if not holds:
+        raise RefusedError(rule, reason)
+
+
+def require_among(rule: Rule, asked: str, allowed: Collection[str]) -> None:
+    listed = ", ".join(allowed) or "nothing"
+    require(asked in allowed, rule, f"{asked[:200]!r} was asked for; `{rule}` allows {listed}.")
+
+
+def require_at_most(rule: Rule, asked: int, allowed: int) -> None:
+    require(asked <= allowed, rule, f"{asked} was asked for; `{rule}` is {allowed}.")
+
+
 # In order: the first kind that an error is of gives its code.
 _CODES: dict[Code, tuple[type[Exception], str]] = {
     "refused": (RefusedError, "its policy does not allow the request"),
@@ -57,8 +74,8 @@ _CODES: dict[Code, tuple[type[Exception], str]] = {
 
 
 class Failure(Record):
-    code: Code
-    rule: Rule | None = None
+    code: Code = Field(description="the kind of failure, from a fixed list")
+    rule: Rule | None = Field(None, description="the policy's setting that refused, by name")
 
     @classmethod
     def of(cls, error: Exception) -> Self:

@@ -10,7 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from fedretina.settings.federation import Role, SiteName
 from fedretina.settings.fields import CommaSeparated, Count, Device, LocalPath, Whole, one_of
 from fedretina.settings.reading import Reading
-from fedretina.settings.recipe import DEPLOYED_MIN_PATIENTS, STRATEGIES, ModelName, Scope
+from fedretina.settings.recipe import DEPLOYED_MIN_PATIENTS, ModelName, Scope
+from fedretina.settings.strategies import STRATEGIES
 from fedretina.settings.tasks import TASKS
 
 
@@ -58,7 +59,7 @@ class Policy(Reading):
         ("head",), description="What may be trained: head, last-block, all. Default: head."
     )
     strategies: Annotated[tuple[_Strategy, ...], CommaSeparated, _Some] = Field(
-        STRATEGIES, description="The strategies allowed. Default: all."
+        tuple(STRATEGIES), description="The strategies allowed. Default: all."
     )
     min_patients: Whole = Field(
         DEPLOYED_MIN_PATIENTS, description="A class with fewer patients here is not trained on."

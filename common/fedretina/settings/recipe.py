@@ -1,5 +1,6 @@
 """The settings that travel to the sites. None of them names a path."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -15,23 +16,23 @@ from fedretina.settings.fields import (
     one_of,
 )
 from fedretina.settings.pipeline import Pipeline, Pooling, Precision, Preprocess, input_size
+from fedretina.settings.strategies import STRATEGIES, Needs, needs_of
 from fedretina.settings.tasks import TASKS
 
 DEPLOYED_MIN_PATIENTS = 5
-STRATEGIES = ("exact", "oneshot", "fedavg", "fedprox", "scaffold")
-# These solve a head from sums; the others train by local steps.
-SOLVERS = ("exact", "oneshot")
 
 FeatureSet = Literal["blocks", "final"]
 Scope = Literal["head", "last-block", "all"]
 ModelName = Annotated[str, matching(r"(microsoft/)?\w[\w.-]*", "give a timm name such as resnet18")]
-StrategyName = Annotated[
-    str,
-    matching(
-        "|".join([*STRATEGIES, r"[^\W\d][\w.]*:\w+"]),
-        f"choose one of {', '.join(STRATEGIES)}, or name your own as module:Class",
-    ),
-]
+
+
+def _strategy(name: str) -> str:
+    if name not in STRATEGIES and not re.fullmatch(r"[^\W\d][\w.]*:\w+", name):
+        raise ValueError(f"choose one of {', '.join(STRATEGIES)}, or name your own as module:Class")
+    return name
+
+
+StrategyName = Annotated[str, AfterValidator(_strategy)]
 _Share = Annotated[Positive, Field(le=1)]
 _Few = Field(min_length=1, max_length=16)
 
@@ -122,7 +123,9 @@ class Recipe(Splitting):
     )
     optimizer: Literal["sgd", "adam"] = Field(
         default_factory=lambda given: (
-            "sgd" if given["scope"] == "head" or given["strategy"] == "scaffold" else "adam"
+            "sgd"
+            if given["scope"] == "head" or needs_of(given["strategy"]).control_variates
+            else "adam"
         ),
         description="Default: sgd for a head or scaffold, else adam.",
     )
@@ -151,18 +154,40 @@ class Recipe(Splitting):
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
-        if self.scope != "head" and self.strategy in SOLVERS:
+        if self.scope != "head" and not self.needs.local_steps:
             raise ValueError(
                 f"--strategy {self.strategy} solves a head only. With --scope {self.scope}, "
                 "choose fedprox or fedavg"
             )
         if self.scope == "head" and (self.augment or self.batchnorm == "train"):
             raise ValueError("--augment and --batchnorm train need --scope last-block or all")
-        if self.strategy == "scaffold" and self.optimizer != "sgd":
-            raise ValueError("--strategy scaffold needs --optimizer sgd")
-        if self.strategy == "oneshot" and not self.second_moments:
-            raise ValueError("--strategy oneshot needs second moments. Choose exact")
+        if self.needs.control_variates and self.optimizer != "sgd":
+            raise ValueError(f"--strategy {self.strategy} needs --optimizer sgd")
+        if self.needs.second_moments == "required" and not self.second_moments:
+            raise ValueError(f"--strategy {self.strategy} needs second moments. Choose exact")
         return self
+
+    @property
+    def needs(self) -> Needs:
+        return needs_of(self.strategy)
+
+    @property
+    def solved_start(self) -> bool:
+        """Whether local steps start from the head that another strategy solves."""
+        return self.needs.local_steps and self.start in STRATEGIES
+
+    @property
+    def strategies_run(self) -> list[str]:
+        return [self.start, self.strategy] if self.solved_start else [self.strategy]
+
+    @property
+    def solver(self) -> Needs:
+        """The needs of the strategy that makes the first head."""
+        return needs_of(self.strategies_run[0])
+
+    @property
+    def asks(self) -> frozenset[str]:
+        return self.needs.asks | self.solver.asks
 
     def pipeline(self, *, fixed_size: bool) -> Pipeline:
         return Pipeline(

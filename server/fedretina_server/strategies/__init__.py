@@ -1,1 +1,1 @@
-"""One way to combine the sites' work per file."""
+"""One strategy to a file. Every file here is loaded, so nothing else need list them."""

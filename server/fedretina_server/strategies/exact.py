@@ -11,9 +11,9 @@ from fedretina.learning.logistic import (
 )
 from fedretina.learning.moments import Moments
 from fedretina.learning.temperature import LossGrid
-from fedretina.protocol.messages import Describe, Probe
-from fedretina_server.sites import total
-from fedretina_server.steady import ask_members, with_steady_sites
+from fedretina.protocol.requests.describe import Describe
+from fedretina.protocol.requests.probe import Probe
+from fedretina_server.strategy import strategy
 from fedretina_server.training import Fitted, Training
 
 
@@ -30,12 +30,13 @@ class _Searching(Record):
     done: int
 
 
+@strategy("exact")
 class Exact:
     """Each exchange takes one L-BFGS step for every candidate penalty, and validates them all."""
 
     def fit(self, training: Training) -> Fitted:
         rounds = training.planned_rounds(_usual_rounds(training))
-        solution = with_steady_sites(training, lambda: _solve(training, rounds, "Training"))
+        solution = training.with_steady_members(lambda: _solve(training, rounds, "Training"))
         parameters = solution.scaling.fold(solution.head).tensors()
         return Fitted(parameters=parameters, chosen={"l2": solution.l2}, grid=solution.grid)
 
@@ -43,13 +44,13 @@ class Exact:
 def starting_head(training: Training) -> Solution:
     """The exact head as the start of another strategy, whose rounds are the run's."""
     rounds = _usual_rounds(training)
-    solution = with_steady_sites(training, lambda: _solve(training, rounds, "Solving the head"))
+    solution = training.with_steady_members(lambda: _solve(training, rounds, "Solving the head"))
     training.rounds.clear()
     return solution
 
 
 def _usual_rounds(training: Training) -> int:
-    refusing = [name for name in training.members if not training.census[name].second_moments]
+    refusing = [name for name in training.members if not training.inventories[name].second_moments]
     if refusing and training.settings.second_moments:
         training.warn(
             f"These sites send no second moments: {', '.join(refusing)}. So none was asked for "
@@ -60,16 +61,16 @@ def _usual_rounds(training: Training) -> int:
 
 def _solve(training: Training, rounds: int, stage: str) -> Solution:
     settings, weights = training.settings, training.class_weights
-    whitened = all(census.second_moments for census in training.census.values())
+    whitened = all(site.second_moments for site in training.inventories.values())
     describe = Describe(class_weights=weights if whitened else None)
     training.progress(stage, 0, rounds)
-    moments = training.once("moments", Moments, lambda: total(ask_members(training, describe)))
+    moments = training.once("moments", Moments, lambda: training.sum_over_members(describe))
     regression = Regression(moments, weights, settings.l2, settings.standardize)
     state = training.checkpoints.recall("search", _Searching)
     candidates, done = (state.candidates, state.done) if state else (regression.start(), 0)
     while done < rounds and not candidates.converged:
-        request = Probe(heads=regression.trials(candidates), class_weights=weights, slopes=True)
-        candidates = regression.advance(candidates, total(ask_members(training, request)))
+        request = Probe(heads=regression.trials(candidates), class_weights=weights, gradients=True)
+        candidates = regression.advance(candidates, training.sum_over_members(request))
         done += 1
         best, point = candidates.choice()
         record = {

@@ -1,36 +1,31 @@
 """`oneshot`: linear discriminant analysis from one set of sums per site."""
 
-from fedretina.core.errors import InputError
 from fedretina.learning.moments import discriminants
 from fedretina.learning.temperature import best_candidate
-from fedretina.protocol.messages import Describe, Probe
-from fedretina_server.sites import total
-from fedretina_server.steady import ask_members, with_steady_sites
+from fedretina.protocol.requests.describe import Describe
+from fedretina.protocol.requests.probe import Probe
+from fedretina_server.strategy import strategy
 from fedretina_server.training import Fitted, Training
 
 
+@strategy("oneshot")
 class OneShot:
     """One exchange gathers the moments; a second scores every shrinkage on validation patients."""
 
     def fit(self, training: Training) -> Fitted:
-        if refusing := [name for name, c in training.census.items() if not c.second_moments]:
-            raise InputError(
-                f"--strategy oneshot needs second moments, and these sites send none: "
-                f"{', '.join(refusing)}. Choose exact."
-            )
-        return with_steady_sites(training, lambda: _solve(training))
+        return training.with_steady_members(lambda: _solve(training))
 
 
 def _solve(training: Training) -> Fitted:
     settings, weights = training.settings, training.class_weights
     training.progress("Training", 0, 1)
-    moments = total(ask_members(training, Describe(class_weights=weights)))
+    moments = training.sum_over_members(Describe(class_weights=weights))
     assert moments.scatter is not None
     scaling = moments.scaling(standardize=settings.standardize)
     scaled = discriminants(moments.scatter, scaling, weights, settings.shrinkage)
     heads = tuple(map(scaling.fold, scaled))
-    request = Probe(heads=heads, class_weights=weights, slopes=False)
-    grids = total(ask_members(training, request)).grids
+    request = Probe(heads=heads, class_weights=weights, gradients=False)
+    grids = training.sum_over_members(request).grids
     best = best_candidate(grids)
     record = {"round": 1, "sites": training.members, "validation": grids[best].figures()}
     training.rounds.append(record | training.sites.cost())

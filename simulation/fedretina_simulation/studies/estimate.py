@@ -22,7 +22,6 @@ from fedretina.learning.local import HeadLearner, LocalPlan, Memory, train_local
 from fedretina.learning.logistic import WHITENED_ROUNDS
 from fedretina.learning.scope import input_layer
 from fedretina.settings.pipeline import CLEAN, Pipeline
-from fedretina.settings.recipe import SOLVERS
 from fedretina.settings.run import Settings
 from fedretina_server.rounds import USUAL_ROUNDS
 from fedretina_simulation.studies.plan import Cell
@@ -79,7 +78,7 @@ def estimate(cells: Sequence[Cell], test_views: int) -> Estimate:
 
 def _training_seconds(cell: Cell, trial: _Trial, images: int) -> float:
     settings = cell.settings
-    solved = settings.strategy in SOLVERS
+    solved = not settings.needs.local_steps
     rounds = settings.rounds or (WHITENED_ROUNDS if solved else USUAL_ROUNDS[settings.scope])
     messages = _SECONDS_PER_RUN + rounds * len(cell.sites) * _SECONDS_PER_MESSAGE
     share = settings.fraction if cell.partition else 1

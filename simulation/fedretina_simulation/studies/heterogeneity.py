@@ -9,8 +9,8 @@ import numpy as np
 from fedretina.core.progress import Progress
 from fedretina.metrics.figures import Json
 from fedretina.results.documents import StudyTable, read_metrics
-from fedretina.settings.recipe import SOLVERS, STRATEGIES
 from fedretina.settings.run import compose
+from fedretina.settings.strategies import STRATEGIES
 from fedretina.settings.study import POOLED, HeterogeneityGrid
 from fedretina_simulation.studies import published
 from fedretina_simulation.studies.folder import (
@@ -29,7 +29,7 @@ def heterogeneity_cells(
 ) -> list[Cell]:
     presets = dict.fromkeys(("head", "last-block", "all"), preset or "oct-paper")
     tuned = compose(options, preset=presets["all"], config=config).scope != "head"
-    usual = [name for name in STRATEGIES if not (tuned and name in SOLVERS)]
+    usual = [name for name, needs in STRATEGIES.items() if needs.local_steps or not tuned]
     strategies = (*(grid.strategies or usual), POOLED)
     return plan(grid.replace(strategies=strategies), options, presets, config)
 

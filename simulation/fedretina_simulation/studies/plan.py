@@ -8,7 +8,6 @@ from typing import Any
 
 from fedretina.core.errors import InputError
 from fedretina.data.manifest import Manifest
-from fedretina.settings.recipe import SOLVERS
 from fedretina.settings.run import Settings, compose
 from fedretina.settings.study import POOLED, Grid
 from fedretina_simulation.local_runs import as_pooled
@@ -67,7 +66,7 @@ def plan(
             if strategy != POOLED:
                 varied |= {"strategy": strategy, "partition": partition}
             settings = compose({**options, **varied}, preset=presets.get(scope), config=config)
-            if settings.strategy in SOLVERS:
+            if not settings.needs.local_steps:
                 # The study's rounds are for local steps; a solver knows how many it needs.
                 settings = settings.replace(rounds=None, epochs=None)
             split = (seed, settings.val_fraction, settings.test_fraction)

@@ -10,17 +10,23 @@ import pytest
 from fedretina.core.progress import silent
 from fedretina.learning.head import Head, Scaling
 from fedretina.learning.local import LocalPlan
-from fedretina.protocol import messages
-from fedretina.protocol.envelope import Envelope
+from fedretina.protocol.envelope import Envelope, wire_name
 from fedretina.protocol.failures import Failure
+from fedretina.protocol.request import REQUESTS
+from fedretina.protocol.requests.describe import Describe
+from fedretina.protocol.requests.finish import Finish
+from fedretina.protocol.requests.prepare import Prepare
+from fedretina.protocol.requests.probe import Probe
+from fedretina.protocol.requests.score_shifts import ScoreShifts
+from fedretina.protocol.requests.step import Step
+from fedretina.protocol.requests.validate import Validate
 from fedretina.results.folder import resumable
 from fedretina.results.model_file import open_model
 from fedretina.settings.pipeline import CLEAN, View
 from fedretina.settings.run import compose
-from fedretina_client.deployment.fields import rows_of
 from fedretina_client.deployment.folder import commented_toml
 from fedretina_client.deployment.gate import Gate
-from fedretina_client.deployment.preview import preview
+from fedretina_client.deployment.preview import preview, rows_of
 from fedretina_server.coordinator import coordinate
 
 WEIGHTS = np.ones(4)
@@ -42,7 +48,7 @@ class Line:
 
     def prepare(self, backbone, **options):
         recipe = compose(options).recipe()
-        return self.ask(messages.Prepare(recipe=recipe, fingerprint=backbone.spec.fingerprint))
+        return self.ask(Prepare(recipe=recipe, fingerprint=backbone.spec.fingerprint))
 
     def audit(self):
         return [json.loads(line) for line in self.site.audit_log.read_text().splitlines()]
@@ -70,13 +76,11 @@ def step(backbone, **plan):
     usual = {"epochs": 2, "batch_size": 64, "lr": 0.01, "weight_decay": 0, "class_weights": WEIGHTS}
     head = zeros(backbone)
     scaling = Scaling.identity(head.weight.shape[1])
-    return messages.Step(
-        round=1, parameters=head.tensors(), scaling=scaling, plan=LocalPlan(**usual | plan)
-    )
+    return Step(round=1, parameters=head.tensors(), scaling=scaling, plan=LocalPlan(**usual | plan))
 
 
-def probe(backbone, heads=1, slopes=True):
-    return messages.Probe(heads=(zeros(backbone),) * heads, class_weights=WEIGHTS, slopes=slopes)
+def probe(backbone, heads=1, gradients=True):
+    return Probe(heads=(zeros(backbone),) * heads, class_weights=WEIGHTS, gradients=gradients)
 
 
 def test_every_strategy_passes_and_sends_only_what_the_preview_showed(
@@ -89,11 +93,7 @@ def test_every_strategy_passes_and_sends_only_what_the_preview_showed(
     def fields(reply):
         return {(type(reply).__name__, row[0]) for row in rows_of(reply)}
 
-    kinds = {
-        request.answered_by.__name__: request.answered_by
-        for request in vars(messages).values()
-        if hasattr(request, "answered_by")
-    }
+    kinds = {wire_name(request.answered_by): request.answered_by for request in REQUESTS.values()}
     sent = set().union(*(fields(reply.open(kinds[reply.holds])) for reply in line.received))
     examples = next(iter(preview(line.site, silent).values()))
     shown = set().union(*(fields(example.reply) for example in examples))
@@ -146,17 +146,17 @@ def test_a_run_outside_the_policy_is_refused_and_logged(make_site, resnet18, pol
 def test_a_request_must_belong_to_the_approved_run(make_site, resnet18, oct_run):
     site = make_site()
     exact, oneshot, fedprox = Line(site), Line(site), Line(site)
-    assert exact.ask(messages.Describe()) == "recipe"
+    assert exact.ask(Describe()) == "recipe"
     for line, strategy in [(exact, "exact"), (oneshot, "oneshot"), (fedprox, "fedprox")]:
         assert line.prepare(resnet18, strategy=strategy) is None
     card, head = open_model(oct_run).card, zeros(resnet18).tensors()
-    finish = messages.Finish(card=card, parameters=head, alone=False)
+    finish = Finish(card=card, parameters=head, alone=False)
     elsewhere = card.backbone.replace(architecture=card.backbone.architecture.replace(name="vgg11"))
     tuned = head | {"backbone.conv1.weight": np.zeros((64, 3, 7, 7), np.float32)}
 
     for line, request in [
         (exact, probe(resnet18, heads=6)),
-        (oneshot, probe(resnet18, slopes=False)),
+        (oneshot, probe(resnet18, gradients=False)),
         (fedprox, step(resnet18)),
         (exact, finish),
     ]:
@@ -165,13 +165,13 @@ def test_a_request_must_belong_to_the_approved_run(make_site, resnet18, oct_run)
         (exact, step(resnet18)),
         (exact, probe(resnet18, heads=7)),
         (oneshot, probe(resnet18)),
-        (fedprox, probe(resnet18, slopes=False)),
-        (fedprox, messages.Describe(class_weights=WEIGHTS)),
+        (fedprox, probe(resnet18, gradients=False)),
+        (fedprox, Describe(class_weights=WEIGHTS)),
         (fedprox, step(resnet18, epochs=10**6)),
         (fedprox, step(resnet18, batch_size=1)),
         (fedprox, step(resnet18, control=head)),
         (fedprox, step(resnet18).replace(parameters=tuned)),
-        (fedprox, messages.Validate(parameters=Head.zeros(4, 3).tensors(), class_weights=WEIGHTS)),
+        (fedprox, Validate(parameters=Head.zeros(4, 3).tensors(), class_weights=WEIGHTS)),
         (exact, finish.replace(parameters=tuned)),
         (exact, finish.replace(card=card.replace(backbone=elsewhere))),
     ]:
@@ -181,7 +181,7 @@ def test_a_request_must_belong_to_the_approved_run(make_site, resnet18, oct_run)
 
 def test_an_edit_of_the_policy_applies_to_a_run_that_has_begun(make_site, resnet18):
     line = Line(make_site(max_requests=2))
-    policy, moments = line.site.policy(), messages.Describe(class_weights=WEIGHTS)
+    policy, moments = line.site.policy(), Describe(class_weights=WEIGHTS)
     assert line.prepare(resnet18) is None
     for text, outcome in [
         (commented_toml(policy.replace(second_moments=False)), "second-moments"),
@@ -197,7 +197,7 @@ def test_an_edit_of_the_policy_applies_to_a_run_that_has_begun(make_site, resnet
 def test_a_robustness_site_tests_only_what_it_allows(make_site, oct_run):
     model = open_model(oct_run)
     card, spec = model.card, model.card.backbone
-    audit = messages.Audit(
+    audit = ScoreShifts(
         card=card,
         backbone=model.backbone.tensors(),
         head=model.head,

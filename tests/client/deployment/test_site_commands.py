@@ -132,7 +132,7 @@ def test_preview_shows_the_real_counts_and_follows_the_policy(init, cli):
         [int(n.rstrip(",")) for n in rows[split].split()[1:5]] for split in ("train", "val", "test")
     ]
     assert [sum(column) for column in zip(*counts, strict=True)] == [18, 0, 0, 20]
-    assert "slopes.weight" in rows
+    assert "gradients.weight" in rows
     assert not [field for field in rows if field.startswith(("scatter", "trained"))]
     assert not Path("site/audit.jsonl").exists()
     assert not Path("site/results").exists()

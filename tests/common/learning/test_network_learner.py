@@ -14,7 +14,7 @@ from fedretina.learning.local import LocalPlan, Memory, train_locally
 from fedretina.learning.network_learner import NetworkLearner
 from fedretina.learning.scope import backbone_part, tuned_tensors
 from fedretina.settings.recipe import Recipe
-from fedretina_server.strategies.fedavg import weighted_mean
+from made_up import weighted_mean
 
 GREY = (0.5, 0.5, 0.5)
 

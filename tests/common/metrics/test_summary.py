@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from scipy.special import logit, softmax
 from sklearn import metrics
 
+from fedretina.core.records import total
 from fedretina.metrics.calibration import ece_sweep
 from fedretina.metrics.figures import figures, point_figures, under_shift
 from fedretina.metrics.summary import summarize, tally
-from fedretina_server.sites import total
 
 FOUR, TWO = list("abcd"), ["no", "yes"]
 

@@ -1,0 +1,200 @@
+"""A site within one run: what the requests' handlers work on, and the way to them."""
+
+import tempfile
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import fedretina.protocol.requests  # noqa: F401
+from fedretina.core.errors import InputError, OtherWeightsError
+from fedretina.core.records import Array, Tensors, pack, shape_of, unpack
+from fedretina.core.storage import write_atomically
+from fedretina.data.manifest import Manifest, Split
+from fedretina.encoders.backbone import open_backbone, pretrained
+from fedretina.features.cache import FeatureCache
+from fedretina.imaging.picture import Picture
+from fedretina.learning.examples import Examples
+from fedretina.learning.head import Head, Scaling
+from fedretina.learning.local import HeadLearner, Learner, Memory
+from fedretina.learning.model import ModelCard, logits_by_view, logits_of
+from fedretina.learning.scope import backbone_part, tuned_tensors
+from fedretina.metrics.figures import figures, without_joining
+from fedretina.metrics.summary import Summary
+from fedretina.protocol.envelope import Envelope
+from fedretina.protocol.failures import BadRequestError, Failure
+from fedretina.protocol.request import REQUESTS, Request
+from fedretina.results.documents import Metrics
+from fedretina.results.model_file import open_model, write_model
+from fedretina.results.warnings import about_test
+from fedretina.settings.pipeline import View
+from fedretina.settings.recipe import Recipe
+from fedretina_client import prepared
+from fedretina_client.config import SiteConfig
+
+
+def reply_to(site: SiteConfig, envelope: Envelope) -> Envelope:
+    """If the site fails, nothing but a code leaves it."""
+    try:
+        request = open_request(envelope)
+        if request.role != site.role:
+            raise BadRequestError(f"A {site.role} site answers no {envelope.holds}.")
+        reply = request.answer(RunAtSite(site, envelope.run_id))
+    except Exception as error:
+        log_failure(site.log, envelope.run_id, error)
+        reply = Failure.of(error)
+    return Envelope.around(reply, envelope.run_id, site.name)
+
+
+def open_request(envelope: Envelope) -> Request[Any]:
+    if envelope.holds not in REQUESTS:
+        raise BadRequestError(f"This site answers no request called {envelope.holds[:64]!r}.")
+    try:
+        return envelope.open(REQUESTS[envelope.holds])
+    except Exception as error:
+        raise BadRequestError(f"The request cannot be read: {error}") from error
+
+
+def log_failure(path: Path, run_id: str, error: Exception) -> None:
+    cause = f"{error}\n" if isinstance(error, InputError) else traceback.format_exc()
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8", errors="backslashreplace") as log:
+        log.write(f"{now} run {run_id}, {Failure.of(error)}\n{cause}")
+
+
+@dataclass(frozen=True)
+class RunAtSite:
+    """A `SiteRun` with all its state on disk, since each message may meet a new process."""
+
+    site: SiteConfig
+    run_id: str
+
+    @property
+    def folder(self) -> Path:
+        return self.site.state / self.run_id
+
+    @property
+    def name(self) -> str:
+        return self.site.name
+
+    @property
+    def min_patients(self) -> int:
+        return self.site.min_patients
+
+    @property
+    def approved(self) -> bool:
+        return (self.folder / prepared.FILE_NAME).exists()
+
+    @property
+    def recipe(self) -> Recipe:
+        return prepared.open_prepared(self.folder).recipe
+
+    @property
+    def cache(self) -> FeatureCache:
+        return prepared.open_prepared(self.folder).cache
+
+    @property
+    def second_moments(self) -> bool:
+        return prepared.open_prepared(self.folder).second_moments
+
+    def begin(self, recipe: Recipe, fingerprint: str) -> tuple[Manifest, str]:
+        site = self.site
+        backbone = pretrained(recipe.model, site.weights(recipe.model), download=False)
+        if backbone.spec.fingerprint != fingerprint:
+            raise OtherWeightsError(
+                f"This site's weights for {recipe.model} have the hash {backbone.spec.fingerprint}"
+                f", and the coordinator's {fingerprint}. Use the coordinator's file."
+            )
+        minimum = max(site.min_patients, recipe.min_patients)
+        manifest = prepared.without_rare_classes(site.manifest(recipe), recipe.classes, minimum)
+        prepared.Frozen(
+            recipe=recipe,
+            backbone_path=str(backbone.path),
+            manifest=manifest,
+            second_moments=site.second_moments and recipe.second_moments,
+        ).save(self.folder, site.device)
+        return manifest, prepared.manifest_hash(manifest, self.run_id)
+
+    def examples(self, split: Split) -> Examples:
+        return prepared.open_prepared(self.folder).examples(split, self.site.device)
+
+    def parameter_shapes(self) -> object:
+        return _parameter_shapes(self.cache.backbone.path, self.recipe)
+
+    def learner(self, parameters: Tensors, scaling: Scaling) -> Learner:
+        train = self.examples("train")
+        if self.recipe.scope == "head":
+            return HeadLearner(parameters, scaling, train)
+        from fedretina.encoders.network import Network
+        from fedretina.learning.network_learner import NetworkLearner
+
+        pipeline = self.cache.pipeline
+        network = Network.load(self.cache.backbone, self.site.device, pipeline.pooling)
+        return NetworkLearner(network, self.recipe, pipeline, parameters, scaling, train)
+
+    def recall(self, round_number: int) -> Memory:
+        """The coordinator names the round, so one that it never received leaves no trace."""
+        return unpack(Memory, self._memory(round_number).read_bytes()) if round_number else Memory()
+
+    def remember(self, round_number: int, memory: Memory, *, keep: int) -> None:
+        write_atomically(self._memory(round_number), pack(memory))
+        self._forget(but=(round_number, keep))
+
+    def take_model(self, card: ModelCard, parameters: Tensors) -> Array:
+        head, tuned = Head.of(parameters), backbone_part(parameters)
+        folder = self.site.results / self.run_id if self.site.results else self.folder
+        if tuned or self.site.results:
+            write_model(folder, card, self.cache.backbone.tensors() | tuned, head)
+        if not tuned:
+            return head.logits(self.examples("test").rows)
+        # The route that `predict` takes, so that both give the same figures.
+        tested = prepared.read_frozen(self.folder).manifest.of_split("test")
+        return logits_of(open_model(folder), [entry.picture for entry in tested], self.site.device)
+
+    def end(self, card: ModelCard, test: Summary, alone: Summary | None) -> None:
+        if self.site.results:
+            manifest = prepared.read_frozen(self.folder).manifest
+            self.keep_results(
+                card,
+                [*manifest.notes, *about_test(test, card.classes)],
+                test=figures(test, card.classes),
+                alone=alone and without_joining(test, alone, card.classes),
+            )
+        self._forget()
+        prepared.release_rows(self.folder)
+
+    def unseen(self, card: ModelCard) -> Manifest:
+        return self.site.unseen(card)
+
+    def score(
+        self,
+        model: tuple[ModelCard, Tensors, Head],
+        pictures: Sequence[Picture],
+        views: Sequence[View],
+    ) -> list[Array]:
+        self.site.state.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.site.state) as folder:
+            write_model(Path(folder), *model)
+            return logits_by_view(open_model(Path(folder)), pictures, views, self.site.device)
+
+    def keep_results(self, card: ModelCard, notes: Sequence[str], **fields: Any) -> None:
+        if self.site.results:
+            Metrics.of_model(card, notes, **fields).write(self.site.results / self.run_id)
+
+    def _memory(self, round_number: int) -> Path:
+        return self.folder / f"memory-{round_number}.safetensors"
+
+    def _forget(self, but: Sequence[int] = ()) -> None:
+        for path in set(self.folder.glob("memory-*")) - set(map(self._memory, but)):
+            path.unlink()
+
+
+@lru_cache(maxsize=4)
+def _parameter_shapes(backbone_path: Path, recipe: Recipe) -> object:
+    backbone = open_backbone(backbone_path)
+    head = Head.zeros(len(recipe.classes), backbone.spec.architecture.widths[recipe.features])
+    return shape_of(head.tensors() | tuned_tensors(backbone, recipe))

@@ -1,0 +1,212 @@
+"""What every request declares: its reply, how a site makes it, and when a site may give it.
+
+No request names a path, and no reply names a file or a patient.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, cast
+
+import numpy as np
+
+from fedretina.core.records import Array, Record, Sums, Tensors, shape_of
+from fedretina.core.seeding import generator
+from fedretina.data.manifest import Manifest, Split
+from fedretina.features.cache import FeatureCache
+from fedretina.imaging.picture import Picture
+from fedretina.learning.examples import Examples, class_weights
+from fedretina.learning.head import FeatureSums, Head, Scaling
+from fedretina.learning.local import Learner, Memory
+from fedretina.learning.model import ModelCard
+from fedretina.metrics.figures import Json
+from fedretina.metrics.summary import Summary
+from fedretina.protocol.envelope import wire_name
+from fedretina.protocol.failures import require, require_among, require_at_most
+from fedretina.settings.federation import Role
+from fedretina.settings.pipeline import View
+from fedretina.settings.policy import Policy
+from fedretina.settings.recipe import Recipe
+from fedretina.settings.strategies import STRATEGIES, Needs
+
+Reply = TypeVar("Reply", bound=Record)
+Total = TypeVar("Total", bound=Sums)
+Stage = Literal["beginning", "before training", "rounds", "after training", "end"]
+
+# Every kind of request, by its name on the wire.
+REQUESTS: dict[str, type["Request[Any]"]] = {}
+
+
+class SiteRun(Protocol):
+    """A site within one run, as a request's handler and rule see it."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def min_patients(self) -> int:
+        """The site's own minimum."""
+
+    @property
+    def approved(self) -> bool:
+        """Whether the run has begun here. Until then it has no recipe, cache or examples."""
+
+    @property
+    def recipe(self) -> Recipe: ...
+    @property
+    def cache(self) -> FeatureCache: ...
+    @property
+    def second_moments(self) -> bool: ...
+    def begin(self, recipe: Recipe, fingerprint: str) -> tuple[Manifest, str]:
+        """Freezes the manifest and fills the cache. Gives the manifest, and a hash of it."""
+
+    def examples(self, split: Split) -> Examples: ...
+    def parameter_shapes(self) -> object:
+        """The `shape_of` all that the recipe trains."""
+
+    def learner(self, parameters: Tensors, scaling: Scaling) -> Learner: ...
+    def recall(self, round_number: int) -> Memory: ...
+    def remember(self, round_number: int, memory: Memory, *, keep: int) -> None: ...
+    def take_model(self, card: ModelCard, parameters: Tensors) -> Array:
+        """Keeps the final model, and gives its logits for the test images."""
+
+    def end(self, card: ModelCard, test: Summary, alone: Summary | None) -> None:
+        """Keeps the site's own results, and frees what only training needed."""
+
+    def unseen(self, card: ModelCard) -> Manifest:
+        """The test images that a model was not fitted on."""
+
+    def score(
+        self,
+        model: tuple[ModelCard, Tensors, Head],
+        pictures: Sequence[Picture],
+        views: Sequence[View],
+    ) -> list[Array]:
+        """Another's model's logits, for each view."""
+
+    def keep_results(self, card: ModelCard, notes: Sequence[str], **fields: Any) -> None: ...
+
+
+@dataclass(frozen=True)
+class Dimensions:
+    classes: int
+    features: int
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """What `site preview` has in place of a coordinator."""
+
+    policy: Policy
+    recipe: Recipe
+    site: SiteRun
+    manifest: Manifest
+
+    def class_weights(self) -> Array:
+        counts = np.bincount(self.site.examples("train").labels, minlength=len(self.recipe.classes))
+        return class_weights(counts, balance=True)
+
+    def scaled_head(self) -> tuple[Head, Scaling]:
+        """Any head will do, if it tells the images apart as a trained one does."""
+        scaling = Scaling.standardizing(FeatureSums.over(self.site.examples("train").rows))
+        shape = (len(self.recipe.classes), len(scaling.mean))
+        weight = generator("preview").normal(0, 0.05, shape)
+        return Head(weight=weight, bias=np.zeros(shape[0])), scaling
+
+    def head(self) -> Head:
+        head, scaling = self.scaled_head()
+        return scaling.fold(head)
+
+    def strategies(self, having: Callable[[Needs], object]) -> str:
+        """The names of the allowed strategies with that need."""
+        return ", ".join(name for name in self.policy.strategies if having(STRATEGIES[name]))
+
+
+@dataclass(frozen=True)
+class Example:
+    """A reply that `site preview` shows. Its fields' descriptions are shown with it."""
+
+    when: str
+    reply: Record
+    remarks: Sequence[str] = ()
+
+
+class Request(Record, Generic[Reply]):
+    """Deriving from this declares a request, for the coordinator, the sites and their preview."""
+
+    answered_by: ClassVar[type[Record]]
+    # Flower's message type.
+    category: ClassVar[Literal["query", "train", "evaluate"]]
+    stage: ClassVar[Stage]
+    role: ClassVar[Role] = "training"
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if "answered_by" in vars(cls):
+            REQUESTS[wire_name(cls)] = cls
+
+    @abstractmethod
+    def answer(self, site: SiteRun) -> Reply:
+        """At a site: the reply."""
+
+    def permit(self, policy: Policy, site: SiteRun) -> None:
+        """At a deployed site: raises RefusedError, unless the policy as it now stands allows it."""
+        require(site.approved, "recipe", "No such run has been approved.")
+        recipe, kind = site.recipe, wire_name(type(self))
+        permit_recipe(policy, recipe)
+        require(
+            (kind in recipe.asks or self.stage in ("after training", "end")) and self.fits(site),
+            "recipe",
+            f"The run, approved as {recipe.strategy} with the scope {recipe.scope}, has no such "
+            f"{kind}.",
+        )
+
+    def fits(self, site: SiteRun) -> bool:
+        """Whether the approved run could send the request with this content."""
+        return True
+
+    def particulars(self) -> Json:
+        """What the site's audit log says of it."""
+        return {}
+
+    @abstractmethod
+    def has_shape(self, reply: Reply, size: Dimensions) -> bool:
+        """At the coordinator: whether a reply has the shape that was asked for."""
+
+    @classmethod
+    @abstractmethod
+    def preview(cls, rehearsal: Rehearsal) -> Iterator[Example]:
+        """The replies that a site would give, if its policy lets it be asked this."""
+
+
+class SumRequest(Request[Reply], Generic[Reply, Total]):
+    """A request whose replies add up."""
+
+    @abstractmethod
+    def zero(self, size: Dimensions) -> Total:
+        """The total over no images. Every site's summand must have its shape."""
+
+    def summand(self, reply: Reply) -> Total:
+        return cast(Total, reply)
+
+    def site_figures(self, reply: Reply, classes: Sequence[str]) -> Json:
+        """All that is kept of a reply under its site's name."""
+        return {}
+
+    def has_shape(self, reply: Reply, size: Dimensions) -> bool:
+        return shape_of(self.summand(reply)) == shape_of(self.zero(size))
+
+
+def permit_recipe(policy: Policy, recipe: Recipe) -> None:
+    permit_task(policy, recipe.task, recipe.classes)
+    require_among("models", recipe.model, policy.models)
+    require_among("scopes", recipe.scope, policy.scopes)
+    for strategy in recipe.strategies_run:
+        require_among("strategies", strategy, policy.strategies)
+    if recipe.needs.local_steps:
+        require_at_most("max-local-epochs", recipe.local_epochs, policy.max_local_epochs)
+        require_at_most("max-micro-batch", recipe.micro_batch, policy.max_micro_batch)
+
+
+def permit_task(policy: Policy, task: str, classes: Sequence[str]) -> None:
+    require_among("tasks", task, policy.tasks)
+    require_among("classes", ",".join(classes), [",".join(policy.classes_of(task))])

@@ -1,0 +1,83 @@
+"""A run's first request: freeze the manifest, fill the cache, and say what is there."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from fedretina.core.errors import DataError
+from fedretina.core.records import Array, Record
+from fedretina.data.manifest import SPLITS, labels_of
+from fedretina.encoders.backbone import pretrained
+from fedretina.metrics.figures import Json
+from fedretina.protocol.failures import require
+from fedretina.protocol.request import (
+    Dimensions,
+    Example,
+    Rehearsal,
+    Request,
+    SiteRun,
+    permit_recipe,
+)
+from fedretina.settings.policy import Policy
+from fedretina.settings.recipe import Recipe
+
+
+class Inventory(Record):
+    """A site's images by class, and the backbone that it holds."""
+
+    wire_name: ClassVar = "Census"
+
+    fingerprint: str = Field(description="a hash of the public model weights")
+    manifest: str = Field(description="a hash over all images and the run's id, to notice a change")
+    train: Array = Field(description="training images of each class")
+    val: Array = Field(description="validation images of each class")
+    test: Array = Field(description="test images of each class")
+    second_moments: bool = Field(description="whether the site sends second moments")
+    synthetic: bool = Field(description="whether any image is a generated one")
+    notes: tuple[str, ...] = Field(description="warnings about the data, as counts")
+
+
+class Prepare(Request[Inventory]):
+    answered_by, category, stage = Inventory, "query", "beginning"
+
+    recipe: Recipe
+    fingerprint: str
+
+    def answer(self, site: SiteRun) -> Inventory:
+        manifest, digest = site.begin(self.recipe, self.fingerprint)
+        classes = len(self.recipe.classes)
+        return Inventory(
+            fingerprint=site.cache.backbone.spec.fingerprint,
+            manifest=digest,
+            **{s: np.bincount(labels_of(manifest.of_split(s)), minlength=classes) for s in SPLITS},
+            second_moments=site.second_moments,
+            synthetic=any(picture.synthetic for picture in manifest.pictures()),
+            notes=manifest.notes,
+        )
+
+    def permit(self, policy: Policy, site: SiteRun) -> None:
+        permit_recipe(policy, self.recipe)
+        same = not site.approved or site.recipe == self.recipe
+        require(same, "recipe", "The run was approved with other settings.")
+
+    def particulars(self) -> Json:
+        return {"recipe": self.recipe.model_dump(mode="json")}
+
+    def has_shape(self, reply: Inventory, size: Dimensions) -> bool:
+        return all(
+            counts.shape == (size.classes,) and counts.dtype.kind == "i" and (counts >= 0).all()
+            for counts in (reply.train, reply.val, reply.test)
+        )
+
+    @classmethod
+    def preview(cls, rehearsal: Rehearsal) -> Iterator[Example]:
+        recipe = rehearsal.recipe
+        backbone = pretrained(
+            recipe.model, rehearsal.policy.weights_of(recipe.model), download=False
+        )
+        inventory = cls(recipe=recipe, fingerprint=backbone.spec.fingerprint).answer(rehearsal.site)
+        if not inventory.train.any():
+            raise DataError(" ".join(["This site would train on nothing.", *inventory.notes]))
+        yield Example("Once, when a run begins", inventory, inventory.notes)
