@@ -49,7 +49,8 @@ def _commands(name, command):
     }
     yield name, described
     for word, below in getattr(command, "commands", {}).items():
-        yield from _commands(f"{name} {word}", below)
+        if not below.hidden:
+            yield from _commands(f"{name} {word}", below)
 
 
 def _option(option):
