@@ -1,12 +1,18 @@
 """The CSV files with a row per image. They name files, so they never leave their machine."""
 
+import codecs
 import csv
+import io
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from fedretina.core.errors import InputError
+from fedretina.core.progress import Progress, silent
 from fedretina.core.records import Array
 from fedretina.core.storage import replacing
-from fedretina.data.manifest import Entry, Manifest
+from fedretina.data.manifest import SPLITS, Entry, Manifest
+from fedretina.data.signatures import BYTES, signatures_of
 from fedretina.learning.model import ModelCard
 from fedretina.metrics.summary import decide
 
@@ -14,6 +20,8 @@ FORMAT = 1
 SPLIT = "split.csv"
 PREDICTIONS = "predictions.csv"
 FINDINGS = "findings.csv"
+_SPLIT_COLUMNS = ("path", "label", "patient", "site", "split", "sha256")
+_SPLIT_HEADER = (*_SPLIT_COLUMNS, "format", "eye", "signature")
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -33,22 +41,64 @@ def _inert(cell: object) -> object:
     return f"'{cell}" if risky else cell
 
 
-def write_split(folder: Path, sites: Mapping[str, Manifest], classes: Sequence[str]) -> None:
+def write_split(
+    folder: Path, sites: Mapping[str, Manifest], classes: Sequence[str], progress: Progress = silent
+) -> None:
+    signatures = signatures_of([p for each in sites.values() for p in each.pictures()], progress)
     write_csv(
         folder / SPLIT,
-        ["path", "label", "patient", "site", "split", "sha256", "format"],
+        _SPLIT_HEADER,
         (
-            [e.picture.path, classes[e.label], e.patient, site, e.split, e.picture.digest, FORMAT]
+            [
+                *(e.picture.path, classes[e.label], e.patient, site, e.split, e.picture.digest),
+                *(FORMAT, e.eye, signatures.get(e.picture.digest, b"").hex()),
+            ]
             for site, manifest in sites.items()
             for e in manifest.entries
         ),
     )
 
 
-def read_fitted(folder: Path) -> set[str]:
-    """The digests of the images that the run trained on or chose on."""
-    with (folder / SPLIT).open(newline="", encoding="utf-8-sig", errors="replace") as file:
-        return {row["sha256"] for row in csv.DictReader(file) if row["split"] != "test"}
+class SplitRow(NamedTuple):
+    path: str
+    label: str
+    patient: str
+    site: str
+    split: str
+    digest: str
+    # Empty in the tables of older runs.
+    signature: bytes = b""
+
+
+def read_split(folder: Path) -> list[SplitRow]:
+    """Also after a spreadsheet has saved it, with its own encoding and separator."""
+    path, rows = folder / SPLIT, []
+    content = path.read_bytes()
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if wide else "utf-8-sig", "surrogateescape")
+        separator = max(",;\t", key=text.partition("sha256")[0].count)
+        for row in csv.DictReader(io.StringIO(text, newline=""), restval="", delimiter=separator):
+            if any(row.values()):
+                rows.append(_split_row(path, row))
+    except (KeyError, ValueError, csv.Error):
+        rows = []
+    if not rows and content.strip() != ",".join(_SPLIT_HEADER).encode():
+        raise InputError(
+            f"{path} is damaged, so nothing shows which images the model was fitted on. Restore "
+            "it, or move it away to score every image."
+        )
+    return rows
+
+
+def _split_row(path: Path, cells: Mapping[str, str]) -> SplitRow:
+    if (version := cells.get("format") or "").isdigit() and int(version) > FORMAT:
+        raise InputError(f"{path} has format {version}, not {FORMAT}. Upgrade fedretina.")
+    file, label, patient, site, split, digest = (cells[name] for name in _SPLIT_COLUMNS)
+    signature = bytes.fromhex(cells.get("signature", ""))
+    if split not in SPLITS or len(bytes.fromhex(digest)) != 32 or len(signature) not in (0, BYTES):
+        raise ValueError
+    return SplitRow(file, label, patient, site, split, digest, signature)
 
 
 def write_findings(folder: Path, details: Sequence[str]) -> None:
@@ -80,6 +130,9 @@ def write_test_predictions(
     header, rows = prediction_table([e.picture.path for e in entries], probabilities, card)
     write_csv(
         folder / PREDICTIONS,
-        [*header, "label", "format"],
-        ([*row, card.classes[e.label], FORMAT] for row, e in zip(rows, entries, strict=True)),
+        [*header, "label", "format", "patient", "eye"],
+        (
+            [*row, card.classes[e.label], FORMAT, e.patient, e.eye]
+            for row, e in zip(rows, entries, strict=True)
+        ),
     )
