@@ -1,10 +1,19 @@
 """Power cuts and restarts, which cost a start of Flower or a missed heartbeat each."""
 
+import os
 import subprocess
 
 import pytest
 
-from deployed import SITES, SIX_ROUNDS, Deployment, as_flags, assert_same_model
+from deployed import (
+    FEDRETINA,
+    SITES,
+    SIX_ROUNDS,
+    Deployment,
+    as_flags,
+    assert_same_model,
+    environment,
+)
 from fedretina.results.documents import read_rounds
 from fedretina.settings.federation import OwnCertificate
 from flower import wait_until
@@ -73,6 +82,41 @@ def test_a_site_that_restarts_at_once_is_asked_again(federation, oct_sites, tmp_
     federation.site_up("west")
     assert run.wait() == 0, federation.log("run")
     assert "not let in" not in federation.log("west")
+    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, **options))
+
+
+# Python runs this in each of the site's processes. The SuperNode then ends once, between
+# announcing its fourth reply and uploading it.
+END_IN_AN_UPLOAD = """
+import itertools, os, pathlib, sys
+
+ended = pathlib.Path(__file__).with_name("ended")
+if sys.orig_argv[3].endswith(".supernode") and not ended.exists():
+    from flwr.supernode import start_client_internal as main_loop
+
+    upload, replies = main_loop.push_object_contents_from_iterable, itertools.count(1)
+
+    def upload_or_end(*arguments, **options):
+        if next(replies) == 4:
+            ended.touch()
+            os._exit(1)
+        upload(*arguments, **options)
+
+    main_loop.push_object_contents_from_iterable = upload_or_end
+"""
+
+
+def test_a_site_that_dies_during_an_upload_is_asked_again(federation, oct_sites, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(END_IN_AN_UPLOAD)
+    path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+    federation.stop("west")
+    command = [*FEDRETINA, "site", "up", "--folder", "west"]
+    federation.start("west", command, env=environment() | {"PYTHONPATH": path})
+
+    options = SIX_ROUNDS | {"strategy": "scaffold"}
+    run = federation.start_run("train", *as_flags(options), "--out", tmp_path / "run")
+    assert run.wait(120) == 0, federation.log("run")
+    assert (tmp_path / "ended").exists()
     assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, **options))
 
 

@@ -1,7 +1,7 @@
 """Carries messages over a Flower Grid, in simulation and in deployment alike."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.common.constant import ErrorCode
@@ -11,6 +11,7 @@ from flwr.serverapp import Grid
 from fedretina.core.errors import RunError
 from fedretina.core.progress import Progress, silent
 from fedretina.protocol.envelope import Envelope
+from fedretina_server.flower.inbox import Inbox
 from fedretina_server.transport import Replies, Undelivered
 
 _LONGEST_PAUSE = 0.25
@@ -86,51 +87,87 @@ class GridTransport:
         online: Mapping[str, NodeInfo],
         timeout: float,
     ) -> Replies:
+        exchange = _Exchange(self._grid, category, requests, timeout)
+        exchange.ask(requests.keys() & online.keys(), online)
+        exchange.await_return(requests.keys() & (self._present - online.keys()))
+        started = last_roll_call = time.monotonic()
         # The Grid's own send_and_receive sleeps 3 s between looks.
-        def push(names: list[str], nodes: Mapping[str, NodeInfo]) -> dict[str, str]:
-            ttl = timeout + _CLOCK_ALLOWANCE
-            messages = [
-                Message(_content(requests[name]), nodes[name].node_id, category, ttl=ttl)
-                for name in names
-            ]
-            ids = list(self._grid.push_messages(messages))
+        while exchange.is_open() and _pause(started, timeout):
+            exchange.collect()
+            if exchange.is_open() and time.monotonic() - last_roll_call > _ROLL_CALL_SECONDS:
+                last_roll_call = time.monotonic()
+                exchange.call_roll(self._online())
+        gone = {name for name, reply in exchange.replies.items() if reply == _WENT_OFFLINE}
+        self._present = (online.keys() | exchange.asked_again) - gone
+        return exchange.replies
+
+
+class _Exchange:
+    """A request to each site. One that goes away is asked again if it soon returns, but once."""
+
+    def __init__(
+        self, grid: Grid, category: str, requests: Mapping[str, Envelope], timeout: float
+    ) -> None:
+        self._grid, self._inbox = grid, Inbox(grid)
+        self._category, self._requests, self._timeout = category, requests, timeout
+        # What each site's outcome would be if the exchange ended now.
+        self.replies: Replies = dict.fromkeys(requests, _OFFLINE)
+        self.asked_again: set[str] = set()
+        # By the id of each open request: its site, and when that site had last connected.
+        self._unanswered: dict[str, tuple[str, str]] = {}
+        self._awaited_until: dict[str, float] = {}
+
+    def is_open(self) -> bool:
+        return bool(self._unanswered or self._awaited_until)
+
+    def ask(self, sites: Set[str], online: Mapping[str, NodeInfo]) -> None:
+        names, ttl = sorted(sites), self._timeout + _CLOCK_ALLOWANCE
+        messages = [
+            Message(_content(self._requests[name]), online[name].node_id, self._category, ttl=ttl)
+            for name in names
+        ]
+        for name, key in zip(names, self._grid.push_messages(messages), strict=True):
             # The SuperLink takes no request for a site that has just been removed.
-            return {key: name for key, name in zip(ids, names, strict=True) if key}
+            if key:
+                self._unanswered[key] = name, online[name].last_activated_at
+                self.replies[name] = Undelivered(f"gave no reply within {self._timeout:g} s")
 
-        replies: Replies = dict.fromkeys(requests, _OFFLINE)
-        waiting = push([name for name in requests if name in online], online)
-        started = called = time.monotonic()
-        # When each site that has only just gone was missed. Each is asked again once at most.
-        away = {name: started for name in requests if name in self._present - online.keys()}
-        self._present = set(online)
-        asked_again: set[str] = set()
-        while (waiting or away) and _pause(started, timeout):
-            for message in self._grid.pull_messages(list(waiting)) if waiting else ():
-                if name := waiting.pop(message.metadata.reply_to_message_id, None):
-                    replies[name] = _received(message)
-                    if replies[name] == _WENT_OFFLINE:
-                        self._present.discard(name)
-                        away |= {} if name in asked_again else {name: time.monotonic()}
-            if (waiting or away) and time.monotonic() - called > _ROLL_CALL_SECONDS:
-                called, now = time.monotonic(), self._online()
-                # A site that has restarted has lost the request that it was working on.
-                lost = _restarted(online, now) & set(waiting.values()) - asked_again
-                back = sorted(lost | (away.keys() & now.keys()))
-                asked_again.update(back)
-                self._present.update(back)
-                waiting = {k: n for k, n in waiting.items() if n not in back} | push(back, now)
-                away = {
-                    name: since
-                    for name, since in away.items()
-                    if name not in back and called - since < _RESTART_SECONDS
-                }
-        late = Undelivered(f"gave no reply within {timeout:g} s")
-        return replies | dict.fromkeys(waiting.values(), late)
+    def await_return(self, sites: Set[str]) -> None:
+        deadline = time.monotonic() + _RESTART_SECONDS
+        self._awaited_until |= dict.fromkeys(sites - self.asked_again, deadline)
 
+    def collect(self) -> None:
+        self._collect(self._unanswered.keys())
 
-def _restarted(before: Mapping[str, NodeInfo], now: Mapping[str, NodeInfo]) -> set[str]:
-    both = before.keys() & now.keys()
-    return {name for name in both if now[name].last_activated_at != before[name].last_activated_at}
+    def call_roll(self, online: Mapping[str, NodeInfo]) -> None:
+        """Flower reports no site that has restarted, nor one that left during its upload."""
+        lost = {
+            key
+            for key, (name, connected_at) in self._unanswered.items()
+            if name not in online or online[name].last_activated_at != connected_at
+        }
+        # A last look, at which the SuperLink also withdraws the requests of absent sites.
+        self._collect(lost)
+        for key in lost & self._unanswered.keys():
+            self._settle(key, _WENT_OFFLINE)
+        back = self._awaited_until.keys() & online.keys()
+        self.asked_again |= back
+        self.ask(back, online)
+        self._awaited_until = {
+            name: deadline
+            for name, deadline in self._awaited_until.items()
+            if name not in back and time.monotonic() < deadline
+        }
+
+    def _collect(self, keys: Set[str]) -> None:
+        for key, message in self._inbox.take(keys).items():
+            self._settle(key, _received(message))
+
+    def _settle(self, key: str, reply: Envelope | Undelivered) -> None:
+        name, _ = self._unanswered.pop(key)
+        self.replies[name] = reply
+        if reply == _WENT_OFFLINE:
+            self.await_return({name})
 
 
 def _pause(started: float, timeout: float) -> bool:
@@ -146,7 +183,8 @@ def _twins(name: str) -> RunError:
 
 def _received(message: Message) -> Envelope | Undelivered:
     if message.has_error():
-        if message.error.code == ErrorCode.NODE_UNAVAILABLE:
+        # The second means an upload that broke off, or a site that was removed.
+        if message.error.code in (ErrorCode.NODE_UNAVAILABLE, ErrorCode.MESSAGE_UNAVAILABLE):
             return _WENT_OFFLINE
         # The reason is the site's own text, and may name its files.
         return Undelivered(f"could not answer (Flower error {message.error.code})")

@@ -17,11 +17,10 @@ from flwr.proto.fab_pb2 import Fab
 from flwr.serverapp import Grid
 from flwr.supercore.constant import TaskType
 from flwr.supercore.control import ControlHttpClient
-from flwr.supercore.inflatable.inflatable_utils import pull_objects
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
-from flwr.superlink.grid import http_grid
+from flwr.superlink.grid.http_grid import HttpGrid
 
 from fedretina.core.errors import RunError
 from fedretina.core.processes import only_one, repeating
@@ -74,13 +73,11 @@ def acquire(folder: FederationFolder, task_type: str) -> str:
 
 @contextmanager
 def grid_of(folder: FederationFolder, token: str) -> Iterator[Grid]:
-    # A reply is announced before its content arrives, and Flower would wait a second for that.
-    vars(http_grid)["pull_objects"] = partial(pull_objects, initial_backoff=0.01)
     with connected(RuntimeHttpClient, folder, [RuntimeTokenHttpInterceptor(token)]) as runtime:
         task = runtime.PullTaskInput(runtime_pb2.PullTaskInputRequest())
         TaskIdentity.task_id, TaskIdentity.run_id = task.task_id, task.run.run_id
         TaskIdentity.node_id = task.context.node_id
-        grid = http_grid.HttpGrid(token=token)
+        grid = HttpGrid(token=token)
         grid._client = runtime
         grid.set_run(run_from_proto(task.run))
         heartbeat = partial(runtime.SendTaskHeartbeat, runtime_pb2.SendTaskHeartbeatRequest())
