@@ -1,6 +1,5 @@
 """`site up`: keeps a SuperNode and the site's executor connected to the coordinator."""
 
-import re
 import secrets
 import socket
 import subprocess
@@ -16,11 +15,12 @@ from fedretina.core.offline import FLOWER_ENVIRONMENT, routing_environment
 from fedretina.core.processes import LOOPBACK, free_port, module_command, tethered
 from fedretina.core.progress import Notify
 from fedretina_client.deployment.folder import SiteFolder
-from fedretina_client.flower.contact import Contact, UnknownKeyError, UnreachableError
+from fedretina_client.flower.contact import JOINED_LINE, Contact, UnknownKeyError, UnreachableError
 
 # There while the site is connected, with its node's id; a SIGKILL leaves it behind.
 CONNECTED = "connected"
 _LOG = "supernode.log"
+_PACKAGE = "fedretina_client.flower"
 _PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE = 10.0
 # A SuperLink that has just started refuses every key for a moment.
@@ -44,7 +44,7 @@ def serve(folder: SiteFolder, notify: Notify) -> None:
 
 
 def _await_coordinator(folder: SiteFolder, notify: Notify) -> Contact:
-    told, refusals, started = "", 0, time.monotonic()
+    last_complaint, refusals, started = "", 0, time.monotonic()
     while True:
         contact = Contact(folder.kit(), folder.key(), folder.policy().proxy)
         try:
@@ -55,8 +55,8 @@ def _await_coordinator(folder: SiteFolder, notify: Notify) -> Contact:
             if (refusals := refusals + 1) == _REFUSALS_BELIEVED:
                 raise
         except UnreachableError as error:
-            if str(error) != told:
-                told = str(error)
+            if str(error) != last_complaint:
+                last_complaint = str(error)
                 notify(f"{error} Trying again until it answers.")
         time.sleep(min(_PAUSE_SECONDS + (time.monotonic() - started) / 20, _LONGEST_PAUSE))
 
@@ -69,7 +69,7 @@ def _serve_once(folder: SiteFolder, contact: Contact, notify: Notify) -> int | N
         with suppress(ValueError), (folder.path / _LOG).open("ab", buffering=0) as log:
             for line in output:
                 log.write(line)
-                if found := re.search(rb"SuperNode ID: (\d+)$", line.rstrip()):
+                if found := JOINED_LINE.search(line.rstrip()):
                     joined.append(int(found[1]))
                     (folder.path / CONNECTED).write_bytes(found[1])
                     notify(f"Connected to {contact.kit.address}. Waiting for requests.")
@@ -98,22 +98,20 @@ def _processes(
         authority, secret, port = scratch / "ca.pem", scratch / "executor.key", free_port()
         authority.write_text(contact.kit.authority)
         secret.write_bytes(secrets.token_bytes(32))
-        ring, answer = (stack.enter_context(end).fileno() for end in socket.socketpair())
+        node_end, executor_end = (stack.enter_context(s).fileno() for s in socket.socketpair())
         environment = (FLOWER_ENVIRONMENT | routing_environment(contact.proxy)) | {
             "FLWR_HOME": str(scratch),
             "FLWR_LOG_LEVEL": "INFO",
             "HF_HUB_OFFLINE": "1",
             "no_proxy": "*",
         }
-        executor = module_command(
-            "fedretina_client.flower.executor", folder.path, port, secret, answer
-        )
+        executor = module_command(f"{_PACKAGE}.executor", folder.path, port, secret, executor_end)
         node = module_command(
-            *("fedretina_client.flower.supernode", ring, "flower-supernode"),
+            *(f"{_PACKAGE}.supernode", node_end, "flower-supernode"),
             *("--superlink", contact.kit.address, "--root-certificates", authority),
             *("--auth-supernode-private-key", folder.key_file, "--max-wait-time", 60),
             *("--isolation", "process", "--superexec-auth-secret-file", secret),
             *("--host", LOOPBACK, "--port", port),
         )
-        executing = stack.enter_context(tethered(executor, environment, pass_fds=[answer]))
-        yield stack.enter_context(tethered(node, environment, subprocess.PIPE, [ring])), executing
+        started = stack.enter_context(tethered(executor, environment, pass_fds=[executor_end]))
+        yield stack.enter_context(tethered(node, environment, subprocess.PIPE, [node_end])), started

@@ -3,6 +3,7 @@
 import base64
 import http.client
 import os
+import re
 import socket
 import ssl
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from fedretina.core.offline import routing_environment
 from fedretina.protocol.enrolment import KIT, Kit
 from fedretina.protocol.keys import key_fingerprint
 
+JOINED_LINE = re.compile(rb"SuperNode ID: (\d+)$")
 _TIMEOUT = 15
 # OpenSSL's codes for a certificate that is not yet valid, has expired, or names another host.
 _OUT_OF_DATE, _OTHER_HOST = (9, 10), (62, 64)

@@ -39,7 +39,7 @@ class _CurrentToken:
         return call_next(context)
 
 
-def execute(gate: Gate, port: int, secret: bytes, bell: socket.socket) -> None:
+def execute(gate: Gate, port: int, secret: bytes, wake_ups: socket.socket) -> None:
     app = answering_app(lambda _, request: gate.reply(request))
     token = _CurrentToken()
     signing = SuperExecAuthHttpInterceptor(
@@ -54,7 +54,7 @@ def execute(gate: Gate, port: int, secret: bytes, bell: socket.socket) -> None:
     anything = runtime_pb2.AcquireTaskRequest(supported_task_types=list(TaskType))
     heartbeat = partial(node.SendTaskHeartbeat, runtime_pb2.SendTaskHeartbeatRequest())
 
-    while bell.recv(4096):
+    while wake_ups.recv(4096):
         acquired = node.AcquireTask(anything)
         token.value = acquired.token
         if not token.value:
@@ -70,15 +70,15 @@ def execute(gate: Gate, port: int, secret: bytes, bell: socket.socket) -> None:
                 refusal = Error(ErrorCode.MOD_FAILED_PRECONDITION, "The site refuses this.")
                 reply = Message(refusal, reply_to=message)
             push_message(node, reply, context)
-        bell.send(b".")
+        wake_ups.send(b".")
         node.PushTaskOutput(runtime_pb2.PushTaskOutputRequest(sub_status=SubStatus.COMPLETED))
 
 
 if __name__ == "__main__":
-    folder, port, secret_file, bell = sys.argv[1:]
+    folder, port, secret_file, wake_ups = sys.argv[1:]
     execute(
         Gate(SiteFolder(Path(folder)), note),
         int(port),
         Path(secret_file).read_bytes(),
-        socket.socket(fileno=int(bell)),
+        socket.socket(fileno=int(wake_ups)),
     )

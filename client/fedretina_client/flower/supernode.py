@@ -20,11 +20,11 @@ _FLOWERS_IDLE_SLEEP = 3
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
 
-class Pace:
+class ShorterSleeps:
     """Stands in for the `time` module in the SuperNode's main loop."""
 
-    def __init__(self, bell: socket.socket) -> None:
-        self._bell = bell
+    def __init__(self, executor: socket.socket) -> None:
+        self._executor = executor
         self._last_busy = time.monotonic()
 
     def sleep(self, seconds: float) -> None:
@@ -33,17 +33,17 @@ class Pace:
             idle = time.monotonic() - self._last_busy
             time.sleep(min(_SHORTEST_PAUSE + idle / 20, _LONGEST_PAUSE))
             return
-        # A request is waiting: ring for the executor, which rings back when it has replied.
-        self._bell.settimeout(seconds)
+        # A request is waiting: a byte wakes the executor, which sends one when it has replied.
+        self._executor.settimeout(seconds)
         with suppress(TimeoutError):
-            self._bell.send(b".")
-            self._bell.recv(4096)
+            self._executor.send(b".")
+            self._executor.recv(4096)
         self._last_busy = time.monotonic()
 
 
 if __name__ == "__main__":
-    pace = Pace(socket.socket(fileno=int(sys.argv[1])))
-    vars(main_loop).update(time=pace, pull_objects=partial(pull_objects, initial_backoff=0.01))
+    sleeps = ShorterSleeps(socket.socket(fileno=int(sys.argv[1])))
+    vars(main_loop).update(time=sleeps, pull_objects=partial(pull_objects, initial_backoff=0.01))
     sys.argv = sys.argv[2:]
     try:
         flower_supernode()

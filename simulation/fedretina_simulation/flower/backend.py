@@ -19,7 +19,7 @@ def deliver_at_once() -> None:
     pushed = threading.Event()
     push, poll = InMemoryGrid.push_messages, vce_api.add_messages_to_queue
 
-    def push_and_tell(grid: InMemoryGrid, messages: Any) -> Any:
+    def push_and_wake(grid: InMemoryGrid, messages: Any) -> Any:
         ids = push(grid, messages)
         pushed.set()
         return ids
@@ -33,11 +33,11 @@ def deliver_at_once() -> None:
             pushed.clear()
             return self.is_set()
 
-    def poll_when_told(state: Any, queue: Any, nodes_mapping: Any, f_stop: threading.Event) -> None:
+    def poll_on_push(state: Any, queue: Any, nodes_mapping: Any, f_stop: threading.Event) -> None:
         poll(state, queue, nodes_mapping, WokenByPush(f_stop))
 
-    InMemoryGrid.push_messages = push_and_tell  # type: ignore[method-assign,assignment]
-    vce_api.add_messages_to_queue = poll_when_told
+    InMemoryGrid.push_messages = push_and_wake  # type: ignore[method-assign,assignment]
+    vce_api.add_messages_to_queue = poll_on_push
 
 
 @functools.cache

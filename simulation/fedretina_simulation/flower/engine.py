@@ -31,19 +31,19 @@ def main(order: EngineOrder, event_pipe: int) -> None:
     jobs: queue.Queue[str] = queue.Queue()
     threading.Thread(target=_take_jobs, args=(jobs, order), daemon=True).start()
 
-    def tell(event: Event) -> None:
+    def send(event: Event) -> None:
         events.write(event.model_dump_json() + "\n")
 
     def progress(stage: str, done: int, total: int) -> None:
-        tell(Event(kind="progress", text=stage, done=done, total=total))
+        send(Event(kind="progress", text=stage, done=done, total=total))
 
     def serve(transport: Transport, context: Context) -> None:
         while True:
             try:
                 read_job(jobs.get()).coordinate(transport, progress)
-                tell(Event(kind="done"))
+                send(Event(kind="done"))
             except (InputError, RunError) as error:
-                tell(Event.of_error(error))
+                send(Event.of_error(error))
 
     try:
         resources = _start_ray(order)
@@ -56,7 +56,7 @@ def main(order: EngineOrder, event_pipe: int) -> None:
             backend_config={"client_resources": {**resources}},
         )
     except InputError as error:
-        tell(Event.of_error(error))
+        send(Event.of_error(error))
     except Exception:
         traceback.print_exc()
     finally:
