@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import platformdirs
+
 from fedretina.core.storage import cache_root
 from fedretina.data.dataset import read_manifest
 from fedretina.data.manifest import Manifest
@@ -35,6 +37,8 @@ class SiteConfig:
     second_moments: bool = True
     # Where the site keeps each run's final model and its own results, if it wants them.
     results: Path | None = None
+    # A simulated site is the user's own, so its errors may name its files.
+    simulated: bool = False
 
 
 class NodeSettings(Reading):
@@ -62,5 +66,5 @@ def from_node_config(node_config: Mapping[str, object]) -> SiteConfig:
         device=node.device,
         min_patients=node.min_patients,
         second_moments=node.second_moments,
-        results=state / "results",
+        results=platformdirs.user_data_path("fedretina") / "sites" / node.site / "results",
     )

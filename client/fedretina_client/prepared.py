@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from fedretina.core.processes import in_child
-from fedretina.core.records import Record, pack, unpack
+from fedretina.core.records import Record, read_record, write_record
 from fedretina.core.rows import Rows
 from fedretina.core.storage import write_atomically
 from fedretina.data.manifest import Manifest, Split, labels_of, patients_of
@@ -23,7 +23,7 @@ from fedretina.learning.scope import input_layer
 from fedretina.settings.recipe import Recipe
 
 FILE_NAME = "frozen.safetensors"
-_ROWS = "rows.bin"
+_ROWS, _ROWS_DIGEST = "rows.bin", "rows.sha256"
 
 
 class Frozen(Record):
@@ -40,11 +40,11 @@ class Frozen(Record):
         """The rows are gathered now, under the first request's longer deadline."""
         release_rows(folder)
         _gather_rows(self, folder, device)
-        write_atomically(folder / FILE_NAME, pack(self))
+        write_record(folder / FILE_NAME, self)
 
 
 def read_frozen(folder: Path) -> Frozen:
-    return unpack(Frozen, (folder / FILE_NAME).read_bytes())
+    return read_record(Frozen, folder / FILE_NAME)
 
 
 def without_rare_classes(manifest: Manifest, classes: Sequence[str], minimum: int) -> Manifest:
@@ -95,6 +95,26 @@ def _gather_rows(frozen: Frozen, folder: Path, device: str) -> None:
             fill()
     if samples:
         cache.copy_out(samples, recipe.features, folder / _ROWS)
+        write_atomically(folder / _ROWS_DIGEST, _rows_digest(folder))
+
+
+def _rows_are_whole(folder: Path) -> bool:
+    try:
+        return _rows_digest(folder) == (folder / _ROWS_DIGEST).read_bytes()
+    except FileNotFoundError:
+        return False
+
+
+def _rows_digest(folder: Path) -> bytes:
+    state = (folder / _ROWS).stat()
+    return _digest(folder / _ROWS, state.st_ino, state.st_size, state.st_mtime_ns)
+
+
+@lru_cache(maxsize=256)
+def _digest(path: Path, *_state: int) -> bytes:
+    """Once in each process, and again if the file has changed."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def release_rows(folder: Path) -> None:
@@ -115,7 +135,7 @@ class Prepared:
         (first, examples), width = self._splits[split], self.cache.width(self.recipe.features)
         values = np.empty((0, width), np.float32)
         if len(examples):
-            if not (self._folder / _ROWS).exists():
+            if not _rows_are_whole(self._folder):
                 _gather_rows(read_frozen(self._folder), self._folder, device)
             start, shape = first * width * values.itemsize, (len(examples), width)
             values = np.asarray(np.memmap(self._folder / _ROWS, np.float32, "r", start, shape))

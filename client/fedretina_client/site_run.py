@@ -3,16 +3,19 @@
 import tempfile
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 import fedretina.protocol.requests  # noqa: F401
-from fedretina.core.errors import InputError, OtherWeightsError
-from fedretina.core.records import Array, Tensors, pack, shape_of, unpack
-from fedretina.core.storage import write_atomically
+from fedretina.core.errors import InputError, OtherWeightsError, RunError
+from fedretina.core.plugins import VARIABLE, load_plugins
+from fedretina.core.records import Array, Tensors, read_record, shape_of, write_record
 from fedretina.data.manifest import Manifest, Split
 from fedretina.encoders.backbone import open_backbone, pretrained
 from fedretina.features.cache import FeatureCache
@@ -25,7 +28,7 @@ from fedretina.learning.scope import backbone_part, tuned_tensors
 from fedretina.metrics.figures import figures, without_joining
 from fedretina.metrics.summary import Summary
 from fedretina.protocol.envelope import Envelope
-from fedretina.protocol.failures import BadRequestError, Failure
+from fedretina.protocol.failures import BadRequestError, Failure, RefusedError, Rule
 from fedretina.protocol.request import REQUESTS, Request
 from fedretina.results.documents import Metrics
 from fedretina.results.model_file import open_model, write_model
@@ -34,10 +37,16 @@ from fedretina.settings.pipeline import View
 from fedretina.settings.recipe import Recipe
 from fedretina_client import prepared
 from fedretina_client.config import SiteConfig
+from fedretina_client.fitted import keep_record
+
+_DEFINED_BY_PLUGINS: dict[object, Rule] = {
+    ("recipe", "task"): "tasks",
+    ("recipe", "strategy"): "strategies",
+}
 
 
 def reply_to(site: SiteConfig, envelope: Envelope) -> Envelope:
-    """If the site fails, nothing but a code leaves it."""
+    """If a real site fails, nothing but a code leaves it."""
     try:
         request = open_request(envelope)
         if request.role != site.role:
@@ -45,25 +54,37 @@ def reply_to(site: SiteConfig, envelope: Envelope) -> Envelope:
         reply = request.answer(RunAtSite(site, envelope.run_id))
     except Exception as error:
         log_failure(site.log, envelope.run_id, error)
-        reply = Failure.of(error)
+        explained = site.simulated and isinstance(error, InputError | RunError)
+        reply = Failure.of(error).replace(detail=str(error) if explained else None)
     return Envelope.around(reply, envelope.run_id, site.name)
 
 
 def open_request(envelope: Envelope) -> Request[Any]:
+    load_plugins()
+    if gap := envelope.version_gap("the coordinator", "this site"):
+        raise BadRequestError(f"The coordinator {gap}.")
     if envelope.holds not in REQUESTS:
         raise BadRequestError(f"This site answers no request called {envelope.holds[:64]!r}.")
     try:
         return envelope.open(REQUESTS[envelope.holds])
     except Exception as error:
+        for problem in error.errors() if isinstance(error, ValidationError) else ():
+            if rule := _DEFINED_BY_PLUGINS.get(problem["loc"]):
+                unknown = f"{problem['loc'][-1]} {str(problem['input'])[:64]!r}"
+                raise RefusedError(
+                    rule, f"This site does not know the {unknown}. Name its file in {VARIABLE}."
+                ) from None
         raise BadRequestError(f"The request cannot be read: {error}") from error
 
 
 def log_failure(path: Path, run_id: str, error: Exception) -> None:
-    cause = f"{error}\n" if isinstance(error, InputError) else traceback.format_exc()
+    cause = f"{error}\n" if isinstance(error, InputError | RunError) else traceback.format_exc()
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a", encoding="utf-8", errors="backslashreplace") as log:
-        log.write(f"{now} run {run_id}, {Failure.of(error)}\n{cause}")
+    # On a full disk the coordinator must still hear why.
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="utf-8", errors="backslashreplace") as log:
+            log.write(f"{now} run {run_id}, {Failure.of(error)}\n{cause}")
 
 
 @dataclass(frozen=True)
@@ -138,10 +159,10 @@ class RunAtSite:
 
     def recall(self, round_number: int) -> Memory:
         """The coordinator names the round, so one that it never received leaves no trace."""
-        return unpack(Memory, self._memory(round_number).read_bytes()) if round_number else Memory()
+        return read_record(Memory, self._memory(round_number)) if round_number else Memory()
 
     def remember(self, round_number: int, memory: Memory, *, keep: int) -> None:
-        write_atomically(self._memory(round_number), pack(memory))
+        write_record(self._memory(round_number), memory)
         self._forget(but=(round_number, keep))
 
     def take_model(self, card: ModelCard, parameters: Tensors) -> Array:
@@ -158,6 +179,9 @@ class RunAtSite:
     def end(self, card: ModelCard, test: Summary, alone: Summary | None) -> None:
         if self.site.results:
             manifest = prepared.read_frozen(self.folder).manifest
+            keep_record(
+                self.site.results / self.run_id, self.run_id, self.name, manifest, card.classes
+            )
             self.keep_results(
                 card,
                 [*manifest.notes, *about_test(test, card.classes)],

@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import Field
-from safetensors import SafetensorError
 
 from fedretina.core.errors import InputError
-from fedretina.core.records import Array, Record, pack, unpack
+from fedretina.core.records import Array, Record, pack, read_record, unpack, write_record
 from fedretina.core.storage import write_atomically
 from fedretina.protocol.requests.prepare import Inventory
 from fedretina.results.folder import LEDGER
@@ -32,6 +31,7 @@ class Ledger(Record):
     absences: dict[str, list[str]]
     rounds: list[dict[str, Any]]
     warnings: list[str]
+    planned_rounds: int | None = None
 
 
 class _Saved(Record):
@@ -52,7 +52,7 @@ class Checkpoints:
         """The ledger of the run that is being resumed, if there is one."""
         if not (self._folder / LEDGER).exists():
             return None
-        saved = self._read(_Saved, LEDGER)
+        saved = read_record(_Saved, self._folder / LEDGER)
         if saved.format != FORMAT:
             raise InputError(f"{self._folder} has format {saved.format}. Upgrade fedretina.")
         for field, before in saved.settings.items():
@@ -65,33 +65,25 @@ class Checkpoints:
         return saved.ledger
 
     def recall(self, stage: str, kind: type[R]) -> R | None:
-        return self._read(kind, self._states[stage]) if stage in self._states else None
+        if isinstance(kept := self._states.get(stage), str):
+            return read_record(kind, self._folder / kept)
+        return None if kept is None else unpack(kind, kept.tobytes())
 
     def save(self, ledger: Ledger, states: dict[str, Record], *, afresh: bool = False) -> None:
         """Adds or replaces these stages' states; `afresh` drops all the others."""
         before = self._states
         self._states = ({} if afresh else before) | {k: self._kept(v) for k, v in states.items()}
         saved = _Saved(settings=self._settings, ledger=ledger, states=self._states)
-        write_atomically(self._folder / LEDGER, pack(saved))
+        write_record(self._folder / LEDGER, saved)
         for name in _files(before) - _files(self._states):
-            (self._folder / name).unlink()
+            (self._folder / name).unlink(missing_ok=True)
 
     def _kept(self, state: Record) -> str | Array:
-        if len(packed := pack(state)) < _OWN_FILE_BYTES:
+        if len(packed := pack(state, digest=True)) < _OWN_FILE_BYTES:
             return np.frombuffer(packed, np.uint8)
         name = f"{uuid.uuid4().hex}.state"
         write_atomically(self._folder / name, packed)
         return name
-
-    def _read(self, kind: type[R], kept: str | Array) -> R:
-        try:
-            blob = (self._folder / kept).read_bytes() if isinstance(kept, str) else kept.tobytes()
-            return unpack(kind, blob)
-        except (FileNotFoundError, ValueError, KeyError, SafetensorError):
-            raise InputError(
-                f"The checkpoint in {self._folder} is damaged, or is from a newer fedretina. To "
-                "start again, give --overwrite without --resume."
-            ) from None
 
 
 def _files(states: dict[str, str | Array]) -> set[str]:

@@ -2,6 +2,7 @@
 
 from fedretina.core.progress import Progress
 from fedretina.core.records import Tensors
+from fedretina.core.storage import write_atomically
 from fedretina.data.manifest import SPLITS
 from fedretina.encoders.backbone import describe
 from fedretina.learning.head import Head
@@ -16,11 +17,12 @@ from fedretina.protocol.requests.finish import FinalSums, Finish
 from fedretina.protocol.requests.validate import Validate, Validated
 from fedretina.results import documents, model_file, warnings
 from fedretina.results.folder import Workspace
+from fedretina.settings.fields import flag
 from fedretina.settings.files import to_toml
-from fedretina.settings.run import Settings
+from fedretina.settings.run import LOCAL_ONLY, Settings
 from fedretina_server.preparation import prepare
 from fedretina_server.sites import Summed
-from fedretina_server.strategy import strategy_named
+from fedretina_server.strategy import declared_needs, strategy_named
 from fedretina_server.training import Fitted, Training
 from fedretina_server.transport import Transport
 
@@ -30,6 +32,9 @@ def coordinate(
 ) -> None:
     strategy = strategy_named(settings.strategy)
     training = prepare(settings, transport, workspace, progress)
+    pools_itself = training.backbone.spec.architecture.pools_itself
+    unused = training.settings.unused(declared_needs(strategy), pools_itself=pools_itself)
+    _warn_of_idle_options(training, unused)
     fitted = training.checkpoints.recall("fitted", Fitted) or strategy.fit(training)
     training.checkpoint(afresh=True, fitted=fitted)
 
@@ -45,9 +50,39 @@ def coordinate(
 
     folder = workspace.result
     model_file.write_model(folder, card, backbone, Head.of(fitted.parameters))
-    (folder / documents.CONFIG).write_text(to_toml(training.settings), encoding="utf-8")
+    write_atomically(folder / documents.CONFIG, to_toml(_as_run(training), unused).encode())
     documents.write_rounds(folder, map(documents.Round.model_validate, training.rounds))
     _metrics(training, fitted, card, validation, tested).write(folder)
+
+
+def _warn_of_idle_options(training: Training, unused: set[str]) -> None:
+    settings = training.settings
+    usual = Settings(task=settings.task, scope=settings.scope, strategy=settings.strategy)
+    # Pooled training sets these two itself, and a deployment's own settings are each site's.
+    unsaid = LOCAL_ONLY | ({"local_epochs", "mu"} if settings.clients == 1 else set())
+    idle = [
+        n for n in sorted(unused - unsaid - {"alone"}) if getattr(settings, n) != getattr(usual, n)
+    ]
+    if idle:
+        training.warn(
+            f"{', '.join(map(flag, idle))} had no effect on this run of {settings.strategy} on "
+            f"{settings.model} with --scope {settings.scope}."
+        )
+    if settings.weights and model_file.is_trained_model(settings.weights):
+        training.warn(
+            "--weights names a trained model. Only its backbone was used: its head was left out, "
+            "and a new one was trained."
+        )
+
+
+def _as_run(training: Training) -> Settings:
+    """With what the strategy and the sites decided, so that these settings repeat the run."""
+    settings = training.settings
+    enforced = [
+        site.min_patients or settings.min_patients for site in training.inventories.values()
+    ]
+    rounds = training.planned_rounds or settings.rounds
+    return settings.replace(rounds=rounds, min_patients=min(enforced))
 
 
 def _validate(training: Training, parameters: Tensors) -> Validated:
@@ -87,20 +122,21 @@ def _metrics(
     test, compared, alone = tested.total.shared, tested.total.compared, tested.total.alone
 
     def site(name: str) -> Json:
-        counts = training.inventories[name].model_dump(include={*SPLITS})
+        inventory = training.inventories[name]
+        counts = inventory.model_dump(include={*SPLITS})
         images = {k: dict(zip(classes, v.tolist(), strict=True)) for k, v in counts.items()}
-        return tested.by_site[name] | {"images": images}
+        return tested.by_site[name] | {"images": images, "min_patients": inventory.min_patients}
 
     return documents.Metrics.of_model(
         card,
         training.warnings
         + warnings.about_absences(sites.absences, sites.exchanges)
-        + warnings.about_test(test, classes),
+        + warnings.about_test(test, classes, test_fraction=training.settings.test_fraction),
         exchanges=sites.exchanges,
         missed_exchanges={name: len(reasons) for name, reasons in sites.absences.items()},
         backbone=training.backbone.spec.fingerprint,
         chosen=fitted.chosen,
-        validation=point_figures(validation, classes),
+        validation=point_figures(validation.at_threshold(card.threshold), classes),
         test=figures(test, classes) | {"curves": curves(test.observed, classes)},
         alone=without_joining(compared, alone, classes) if alone.observed.confusion.any() else None,
         sites={name: site(name) for name in tested.by_site},

@@ -43,6 +43,7 @@ def prepare(
     training = Training(counted, backbone, sites, inventories, members, progress, checkpoints)
     if ledger:
         training.rounds, training.warnings = ledger.rounds, ledger.warnings
+        training.planned_rounds = ledger.planned_rounds
         return training
 
     if len(inventories) < settings.clients:

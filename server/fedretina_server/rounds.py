@@ -6,20 +6,23 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from pydantic import Field
 
+from fedretina.core.errors import RunError
 from fedretina.core.records import Record, Tensors, total
 from fedretina.core.seeding import generator
 from fedretina.learning.averaging import Update
 from fedretina.learning.head import Head, Scaling
 from fedretina.learning.local import LocalPlan, LocalResult
-from fedretina.learning.scope import tuned_tensors
+from fedretina.learning.scope import is_statistic, tuned_tensors
 from fedretina.metrics.figures import point_figures
 from fedretina.protocol.requests.describe import Describe
 from fedretina.protocol.requests.step import RoundSums, Step
-from fedretina_server.sites import Sites, Summed
+from fedretina_server.sites import NotFiniteError, Sites, Summed
 from fedretina_server.strategies.exact import starting_head
 from fedretina_server.training import Fitted, Training
 
 USUAL_ROUNDS = {"head": 30, "last-block": 10, "all": 10}
+# Both are far past what sound training reaches, and no temperature tames such weights.
+_DIVERGED_LOSS, _DIVERGED_WEIGHT = 1e3, 1e6
 
 
 class _Best(Record):
@@ -71,7 +74,7 @@ class RoundStrategy:
 
     def fit(self, training: Training) -> Fitted:
         """Keeps the round with the lowest validation loss; without validation images, the last."""
-        rounds = training.planned_rounds(USUAL_ROUNDS[training.settings.scope])
+        rounds = training.plan_rounds(USUAL_ROUNDS[training.settings.scope])
         start, scaling = starting_point(training)
         self.begin(training, start)
         state = training.checkpoints.recall("rounds", _RoundState)
@@ -79,14 +82,19 @@ class RoundStrategy:
         self.state = state.strategy
         training.sites.cost()
         training.progress("Training", state.done, rounds)
-        while state.done < rounds:
-            state = self._round(training, state, scaling)
-            training.checkpoint(rounds=state)
-            training.progress("Training", state.done, rounds)
-        # Each exchange validates the round before it, so the last round needs one more.
-        validate = Step(round=rounds + 1, parameters=state.shared, scaling=scaling)
-        best = _validated(training, state, training.sites.sum(validate))
+        try:
+            while state.done < rounds:
+                state = self._round(training, state, scaling)
+                training.checkpoint(rounds=state)
+                training.progress("Training", state.done, rounds)
+            # Each exchange validates the round before it, so the last round needs one more.
+            validate = Step(round=rounds + 1, parameters=state.shared, scaling=scaling)
+            best = _validated(training, state, training.sites.sum(validate))
+        except NotFiniteError:
+            how = f"by round {min(state.done + 1, rounds)} its numbers were not finite"
+            raise _diverged(training, how) from None
         assert best is not None
+        _check_convergence(training, best)
         head = scaling.fold(Head.of(best.parameters))
         return Fitted(parameters=best.parameters | head.tensors(), chosen={"round": best.round})
 
@@ -134,9 +142,8 @@ class RoundStrategy:
             return summed, self.combine(shared, update) if update else shared
         replies = sites.each(requests)
         results = {name: reply.trained for name, reply in replies.items() if reply.trained}
-        return sites.add_up(requests, replies), self.aggregate(
-            shared, results
-        ) if results else shared
+        merged = self.aggregate(shared, results) if results else shared
+        return sites.add_up(requests, replies), merged
 
 
 def sample_sites(names: Sequence[str], fraction: float, seed: int, number: int) -> list[str]:
@@ -160,6 +167,28 @@ def _validated(training: Training, state: _RoundState, summed: Summed[RoundSums]
     if best and sum(losses[n] - best.site_losses[n] for n in losses if n in best.site_losses) > 0:
         return best
     return _Best(round=state.done, parameters=state.shared, site_losses=losses)
+
+
+def _check_convergence(training: Training, kept: _Best) -> None:
+    largest = max(np.abs(v).max() for k, v in kept.parameters.items() if not is_statistic(k))
+    if largest > _DIVERGED_WEIGHT:
+        raise _diverged(training, f"even its best round has weights of {largest:.0e}")
+    for record in training.rounds:
+        loss = max(record["train_loss"] or 0, record["validation"]["loss"] or 0)
+        if loss > _DIVERGED_LOSS:
+            training.warn(
+                f"Training diverged in round {record['round']}: its loss reached {loss:.1e}, where "
+                f"guessing gives {math.log(len(training.settings.classes)):.1f}. "
+                f"Round {kept.round} was kept. Lower --lr, which was {training.settings.lr:g}."
+            )
+            return
+
+
+def _diverged(training: Training, how: str) -> RunError:
+    return RunError(
+        f"Training diverged: {how}. The steps were too large, so lower --lr, which was "
+        f"{training.settings.lr:g}, and start again with --overwrite."
+    )
 
 
 class Start(Record):

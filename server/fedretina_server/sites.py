@@ -16,9 +16,15 @@ from fedretina.protocol.request import Dimensions, Reply, Request, SumRequest, T
 from fedretina.settings.run import Participation
 from fedretina_server.transport import Replies, Transport, Undelivered
 
+_NOT_FINITE = "sent a reply that was rejected: it holds values that are not finite"
+
 
 class SiteError(RunError):
     """Some sites failed; each has the cause in its own log."""
+
+
+class NotFiniteError(SiteError):
+    """All that failed sent numbers that had overflowed."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +125,8 @@ class Sites:
         if problems and (quorum is None or len(opened) < quorum):
             named = " ".join(f"Site {name!r} {problem}." for name, problem in problems.items())
             short = f" That leaves {len(opened)}, and the quorum is {quorum}." if quorum else ""
-            raise SiteError(f"{named}{short} The details are in each such site's log.")
+            kind = NotFiniteError if set(problems.values()) == {_NOT_FINITE} else SiteError
+            raise kind(f"{named}{short} The details are in each such site's log.")
         for name, problem in problems.items():
             self.absences.setdefault(name, []).append(problem)
         return opened
@@ -129,14 +136,14 @@ class Sites:
         if isinstance(envelope, Undelivered):
             return envelope.reason
         self._received += len(envelope.payload)
+        if gap := envelope.version_gap("that site", "the coordinator"):
+            return gap
         try:
             if envelope.holds == Failure.__name__:
                 return f"failed with {envelope.open(Failure)}"
             reply = cast(Reply, envelope.open(request.answered_by))
             if not is_finite(reply):
-                raise ValueError(
-                    "it holds values that are not finite (if training diverged, lower --lr)"
-                )
+                return _NOT_FINITE
             if not request.has_shape(reply, self._size):
                 raise ValueError("it has the wrong shape")
         except (ValueError, KeyError, SafetensorError) as error:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 from fedretina.core.errors import InputError
-from fedretina.settings.strategies import STRATEGIES, Needs
+from fedretina.settings.strategies import LOCAL_STEPS, STRATEGIES, Needs
 from fedretina_server import strategies
 from fedretina_server.training import Fitted, Training
 
@@ -35,6 +35,12 @@ def strategy_named(name: str) -> Strategy:
     for module in pkgutil.iter_modules(strategies.__path__):
         importlib.import_module(f"{strategies.__name__}.{module.name}")
     return _CLASSES[name]() if name in _CLASSES else _users_own(name)
+
+
+def declared_needs(own: Strategy) -> Needs:
+    """Those of the nearest declared strategy that it derives from."""
+    declared = {kind: STRATEGIES[name] for name, kind in _CLASSES.items()}
+    return next((declared[kind] for kind in type(own).__mro__ if kind in declared), LOCAL_STEPS)
 
 
 def _users_own(name: str) -> Strategy:

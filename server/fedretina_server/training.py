@@ -39,6 +39,7 @@ class Training:
     checkpoints: Checkpoints
     rounds: list[Json] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    planned_rounds: int | None = None
 
     @property
     def width(self) -> int:
@@ -53,11 +54,10 @@ class Training:
         """From all members' counts together, so that every site works on the same objective."""
         return class_weights(self.class_counts, balance=self.settings.balance)
 
-    def planned_rounds(self, default: int) -> int:
+    def plan_rounds(self, default: int) -> int:
         """The user's number of rounds or else the strategy's, which the run's config then gives."""
-        rounds = self.settings.rounds or default
-        self.settings = self.settings.replace(rounds=rounds)
-        return rounds
+        self.planned_rounds = self.settings.rounds or default
+        return self.planned_rounds
 
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:
@@ -107,6 +107,7 @@ class Training:
             absences=self.sites.absences,
             rounds=self.rounds,
             warnings=self.warnings,
+            planned_rounds=self.planned_rounds,
         )
         self.checkpoints.save(ledger, states, afresh=afresh)
 

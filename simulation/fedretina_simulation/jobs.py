@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from fedretina.core.plugins import load_plugins
 from fedretina.core.progress import Progress
-from fedretina.core.records import Record, pack, unpack
+from fedretina.core.records import Record, read_record, write_record
 from fedretina.core.storage import cache_root, write_atomically
 from fedretina.data.manifest import Manifest
 from fedretina.results.folder import Workspace
@@ -41,7 +41,7 @@ class Job(Record):
     ) -> Self:
         job = cls(run_id=workspace.run_id, work=work, sites=tuple(sites), workspace=workspace)
         for number, manifest in enumerate(sites.values()):
-            write_atomically(job._state(number) / "manifest", pack(manifest))
+            write_record(job._state(number) / "manifest", manifest)
         return job
 
     @contextmanager
@@ -70,13 +70,14 @@ class Job(Record):
         work, state = self.work, self._state(number)
 
         def manifest(_: object) -> Manifest:
-            return unpack(Manifest, (state / "manifest").read_bytes())
+            return read_record(Manifest, state / "manifest")
 
         return SiteConfig(
             name=self.sites[number],
             manifest=manifest,
             unseen=manifest,
             state=state,
+            simulated=True,
             log=self.logs / f"{quote(self.sites[number], ' ', errors='replace')[:200]}.log",
             role="training" if isinstance(work, Settings) else "robustness",
             weights=lambda _: work.weights if isinstance(work, Settings) else None,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from fedretina.results.documents import read_rounds
 from fedretina.results.folder import resumable
 from fedretina.settings.run import compose
 from fedretina_server.transport import Undelivered
+from fedretina_simulation.jobs import Job
 from fedretina_simulation.runners import DirectTransport
 from fedretina_simulation.sites import federated_sites
 from local import federate, head, metrics
@@ -164,3 +166,81 @@ def test_a_spoilt_reply_is_named_and_counts_as_none(fault, oct_sites, tmp_path, 
     run = federate(tmp_path, oct_sites, **options)
     assert np.array_equal(head(run), head(expected))
     assert any("'west'" in warning and reason in warning for warning in metrics(run)["warnings"])
+
+
+@pytest.mark.parametrize("fatal", [None, 8])
+def test_a_site_that_withheld_second_moments_and_left_makes_no_difference(
+    fault, oct_sites, tmp_path, monkeypatch, fatal
+):
+    options, site = QUICK | {"rounds": None, "l2": "0.001,0.1"}, Job.site
+    expected = federate(tmp_path, oct_sites[1:], **options)
+    monkeypatch.setattr(
+        Job, "site", lambda job, n: dataclasses.replace(site(job, n), second_moments=n != 0)
+    )
+    if fatal:
+        fault(lambda number, replies: killed_in(fatal)(number, away("east", [4])(number, replies)))
+        with pytest.raises(KilledError):
+            federate(tmp_path, oct_sites, out=tmp_path / "run", quorum=2, **options)
+    fault(None if fatal else away("east", [4]))
+    run = federate(tmp_path, oct_sites, out=tmp_path / "run", quorum=2, **options)
+    assert np.array_equal(head(run), head(expected))
+    assert not any("second moments" in warning for warning in metrics(run)["warnings"])
+
+
+def test_a_run_resumed_after_fitting_records_its_rounds(fault, oct_sites, tmp_path):
+    options = {"rounds": None, "l2": 0.1}
+    unbroken = federate(tmp_path, oct_sites, **QUICK | options)
+    run = unfinished(fault, tmp_path, oct_sites, metrics(unbroken)["exchanges"], **options)
+    federate(tmp_path, oct_sites, out=run, **QUICK | options)
+    assert (run / "config.toml").read_text() == (unbroken / "config.toml").read_text()
+
+
+def zero_some(path):
+    """Numbers in the middle of a file become zeros, and the file stays well-formed."""
+    content = bytearray(path.read_bytes())
+    middle = len(content) // 2
+    content[middle : middle + 2000] = bytes(2000)
+    path.write_bytes(content)
+
+
+def shorten(path):
+    path.write_bytes(path.read_bytes()[:-2000])
+
+
+@pytest.mark.parametrize("damage", [zero_some, shorten])
+@pytest.mark.parametrize(
+    ("strategy", "pattern"),
+    [("exact", "*.state"), ("scaffold", "ledger.safetensors"), ("scaffold", "memory-2.*")],
+)
+def test_a_damaged_checkpoint_is_refused_by_name(
+    fault, oct_sites, tmp_path, strategy, pattern, damage
+):
+    run = unfinished(fault, tmp_path, oct_sites, strategy=strategy)
+    victim = max(run.with_suffix(".partial").rglob(pattern), key=lambda path: path.stat().st_size)
+    damage(victim)
+    with pytest.raises((InputError, RunError), match=f"{victim.name} is missing or damaged"):
+        federate(tmp_path, oct_sites, out=run, strategy=strategy, **QUICK)
+    assert not run.exists()
+
+
+@pytest.mark.parametrize("damage", [zero_some, shorten, Path.unlink])
+def test_rows_that_are_damaged_during_a_run_are_gathered_again(fault, oct_sites, tmp_path, damage):
+    expected, damaged = federate(tmp_path, oct_sites, **QUICK), []
+
+    def change(number, replies):
+        if number == 3:
+            damaged.extend(map(damage, list(tmp_path.rglob("rows.bin"))))
+        return replies
+
+    fault(change)
+    assert np.array_equal(head(federate(tmp_path, oct_sites, **QUICK)), head(expected))
+    assert len(damaged) == 3
+
+
+@pytest.mark.parametrize(("version", "behind"), [(0, "that site"), (2, "the coordinator")])
+def test_another_protocol_version_says_who_must_upgrade(
+    fault, oct_sites, tmp_path, version, behind
+):
+    fault(lambda _, replies: replies | {"west": replies["west"].replace(version=version)})
+    with pytest.raises(RunError, match=f"Site 'west' has protocol .*, so {behind} must upgrade"):
+        federate(tmp_path, oct_sites, **QUICK)

@@ -20,6 +20,10 @@ class OtherWeightsError(WeightsError):
     """A site's weights are not the coordinator's."""
 
 
+class DamagedError(InputError):
+    """A file that a run keeps for itself is no longer what it wrote."""
+
+
 class RunError(Exception):
     """The input was acceptable, but the run could not finish."""
 

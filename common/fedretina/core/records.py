@@ -1,14 +1,20 @@
 """Frozen, validated values that may hold arrays, and their pickle-free byte form."""
 
 import functools
+import hashlib
 import json
 from collections.abc import Iterable
-from typing import Annotated, Any, Self, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, GetPydanticSchema
+from safetensors import SafetensorError
+
+from fedretina.core.errors import DamagedError
+from fedretina.core.storage import write_atomically
 
 Array = Annotated[
     NDArray[Any], GetPydanticSchema(lambda *_: {"type": "is-instance", "cls": np.ndarray})
@@ -17,7 +23,7 @@ Tensors = dict[str, Array]
 
 T = TypeVar("T")
 
-_FIELDS = "fields"
+_FIELDS, _LATER_FIELDS, _DIGEST = "fields", "later-fields", "sha256"
 _ARRAY = "$array"
 
 
@@ -26,6 +32,10 @@ class Record(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True
     )
+
+    # Fields that a message gained after its release. They travel where a reader that does not know
+    # them never looks, so each needs a default, and none may be a safeguard.
+    later_fields: ClassVar[frozenset[str]] = frozenset()
 
     def replace(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
@@ -77,7 +87,7 @@ def is_finite(value: object) -> bool:
 R = TypeVar("R", bound=Record)
 
 
-def pack(record: Record) -> bytes:
+def pack(record: Record, *, digest: bool = False) -> bytes:
     """One safetensors blob: the record's arrays, and its other fields as JSON."""
     arrays: Tensors = {}
 
@@ -86,14 +96,47 @@ def pack(record: Record) -> bytes:
         arrays[name] = np.asarray(array, order="C")
         return {_ARRAY: name}
 
-    fields = json.dumps(record.model_dump(), default=set_aside).encode()
-    return safetensors.numpy.save({**arrays, _FIELDS: np.frombuffer(fields, np.uint8)})
+    fields = record.model_dump()
+    later = {name: fields.pop(name) for name in sorted(record.later_fields)}
+    for key, values in ((_FIELDS, fields), *[(_LATER_FIELDS, later)] * bool(later)):
+        arrays[key] = np.frombuffer(json.dumps(values, default=set_aside).encode(), np.uint8)
+    return safetensors.numpy.save(arrays | ({_DIGEST: _digest(arrays)} if digest else {}))
 
 
 def unpack(kind: type[R], blob: bytes) -> R:
     arrays = safetensors.numpy.load(blob)
-    fields = json.loads(
-        arrays[_FIELDS].tobytes(),
-        object_hook=lambda value: arrays[value[_ARRAY]] if _ARRAY in value else value,
-    )
-    return kind.model_validate(fields)
+    if _DIGEST in arrays and not np.array_equal(arrays.pop(_DIGEST), _digest(arrays)):
+        raise ValueError("it does not match its digest")
+
+    def fields(key: str) -> Any:
+        return json.loads(
+            arrays[key].tobytes(),
+            object_hook=lambda value: arrays[value[_ARRAY]] if _ARRAY in value else value,
+        )
+
+    later = dict(fields(_LATER_FIELDS)) if _LATER_FIELDS in arrays else {}
+    known = {name: later[name] for name in kind.later_fields & later.keys()}
+    return kind.model_validate({**fields(_FIELDS), **known})
+
+
+def _digest(arrays: Tensors) -> Array:
+    digest = hashlib.sha256()
+    for name, values in sorted(arrays.items()):
+        digest.update(repr((name, values.dtype.str, values.shape)).encode())
+        digest.update(values.reshape(-1).view(np.uint8).data)
+    return np.frombuffer(digest.digest(), np.uint8)
+
+
+def write_record(path: Path, record: Record) -> None:
+    write_atomically(path, pack(record, digest=True))
+
+
+def read_record(kind: type[R], path: Path) -> R:
+    """A file of the first release has no digest, and is taken as it is."""
+    try:
+        return unpack(kind, path.read_bytes())
+    except (FileNotFoundError, ValueError, KeyError, TypeError, SafetensorError):
+        raise DamagedError(
+            f"{path} is missing or damaged, or is from a newer fedretina, so the run cannot go "
+            "on. To start again, give --overwrite without --resume."
+        ) from None

@@ -1,6 +1,7 @@
 """What a site says about a model's scores: counts that add up to the pooled answer."""
 
 import functools
+from typing import Self
 
 import numpy as np
 from pydantic import Field
@@ -30,6 +31,16 @@ class Tally(Sums):
     def confidence(self) -> Histogram:
         """What calibration is judged on: the second of two classes, or else the likeliest."""
         return self.by_class[1] if len(self.by_class) == 2 else self.top_label
+
+    def at_threshold(self, threshold: float | None) -> Self:
+        """With two classes: the same images, decided at a threshold that lies between two bins."""
+        if threshold is None:
+            return self
+        scores = self.by_class[1]
+        called = scores.score_sums >= threshold * scores.counts
+        by_label = np.stack([scores.counts - scores.positives, scores.positives], axis=1)
+        confusion = [(by_label * side[:, None]).sum(axis=2) for side in (~called, called)]
+        return self.replace(confusion=np.stack(confusion, axis=2))
 
 
 class Summary(Sums):

@@ -37,6 +37,13 @@ class Envelope(Record):
             raise ValueError(f"it holds a {self.holds} in place of a {wire_name(kind)}")
         return unpack(kind, self.payload)
 
+    def version_gap(self, sender: str, receiver: str) -> str | None:
+        """If the two cannot work together: the end of a sentence about the sender."""
+        if self.version == VERSION:
+            return None
+        behind = sender if self.version < VERSION else receiver
+        return f"has protocol version {self.version}, not {VERSION}, so {behind} must upgrade"
+
     def pieces(self) -> dict[str, dict[str, Any]]:
         """For a carrier that spends a call on each piece. A head's message is a single one."""
         pieces: dict[str, dict[str, Any]] = {"0": self.model_dump(exclude={"payload"})}

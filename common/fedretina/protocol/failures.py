@@ -1,12 +1,19 @@
 """All that leaves a site when it fails: a code. The cause stays in the site's log."""
 
 from collections.abc import Collection
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from pydantic import Field
 
-from fedretina.core.errors import DataError, InputError, OtherWeightsError, WeightsError
+from fedretina.core.errors import (
+    DamagedError,
+    DataError,
+    InputError,
+    OtherWeightsError,
+    WeightsError,
+)
 from fedretina.core.records import Record
+from fedretina.core.storage import WriteError
 
 Code = Literal[
     "refused",
@@ -61,8 +68,10 @@ def require_at_most(rule: Rule, asked: int, allowed: int) -> None:
     require(asked <= allowed, rule, f"{asked} was asked for; `{rule}` is {allowed}.")
 
 
-# In order: the first kind that an error is of gives its code.
-_CODES: dict[Code, tuple[type[Exception], str]] = {
+# In order: the first kind that an error is of gives its cause.
+_CAUSES: dict[str, tuple[type[Exception], str]] = {
+    "cannot-write": (WriteError, "it cannot write a file; its disk may be full"),
+    "damaged-state": (DamagedError, "what it kept of this run is damaged; start the run again"),
     "refused": (RefusedError, "its policy does not allow the request"),
     "bad-data": (DataError, "its images or labels cannot be used"),
     "other-weights": (OtherWeightsError, "its backbone weights differ from the coordinator's"),
@@ -76,13 +85,21 @@ _CODES: dict[Code, tuple[type[Exception], str]] = {
 class Failure(Record):
     code: Code = Field(description="the kind of failure, from a fixed list")
     rule: Rule | None = Field(None, description="the policy's setting that refused, by name")
+    # The first release has no code for these, and hears of an internal error.
+    cause: Literal["cannot-write", "damaged-state"] | None = Field(
+        None, description="the kind of an internal error, from a fixed list"
+    )
+    detail: str | None = Field(None, description="the message; only a simulated site gives it")
+    later_fields = frozenset({"cause", "detail"})
 
     @classmethod
     def of(cls, error: Exception) -> Self:
-        code = next(code for code, (kind, _) in _CODES.items() if isinstance(error, kind))
-        return cls(code=code, rule=error.rule if isinstance(error, RefusedError) else None)
+        cause = next(cause for cause, (kind, _) in _CAUSES.items() if isinstance(error, kind))
+        if cause not in get_args(Code):
+            return cls(code="internal-error", cause=cause)
+        return cls(code=cause, rule=error.rule if isinstance(error, RefusedError) else None)
 
     def __str__(self) -> str:
-        return f"error {self.code}: {_CODES[self.code][1]}" + (
-            f" (`{self.rule}`)" if self.rule else ""
-        )
+        cause = self.cause or self.code
+        reason = self.detail.rstrip(".") if self.detail else _CAUSES[cause][1]
+        return f"error {cause}: {reason}" + (f" (`{self.rule}`)" if self.rule else "")

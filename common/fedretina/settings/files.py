@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +39,8 @@ def by_field(values: Mapping[str, Any], source: str) -> dict[str, Any]:
     return named
 
 
-def to_toml(settings: Options) -> str:
-    values = settings.model_dump(mode="json", exclude_none=True)
+def to_toml(settings: Options, without: Collection[str] = ()) -> str:
+    values = settings.model_dump(mode="json", exclude=set(without), exclude_none=True)
     keyed = {key.replace("_", "-"): value for key, value in values.items()}
     return tomli_w.dumps({"format": FORMAT, **keyed})
 

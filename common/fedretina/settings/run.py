@@ -8,6 +8,7 @@ from pydantic import Field
 
 from fedretina.core.errors import InputError
 from fedretina.core.machine import fastest_precision
+from fedretina.core.plugins import load_plugins
 from fedretina.settings.fields import (
     Amount,
     Count,
@@ -23,6 +24,7 @@ from fedretina.settings.files import read_toml
 from fedretina.settings.presets import PRESETS
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Recipe
+from fedretina.settings.strategies import STRATEGIES, Needs
 
 
 class Participation(Options):
@@ -97,6 +99,21 @@ class Settings(Participation, Reading, Recipe):
         True, description="Also score, at each site, a head made from its own images alone."
     )
 
+    def unused(self, needs: Needs, *, pools_itself: bool) -> set[str]:
+        """The settings that make no difference to this run, whose strategy has these needs."""
+        read = needs.reads | (self.solver.reads if self.solved_start else set())
+        unused = {name for each in STRATEGIES.values() for name in each.reads} - read
+        if self.alone and self.clients > 1:
+            unused.discard("l2")
+        conditions = [
+            (self.scope == "head", {"micro_batch", "batchnorm", "augment"}),
+            (pools_itself, {"pooling", "features"}),
+            (self.clients == 1, {"fraction", "alone"}),
+            (self.clients == 1 or len(self.data) != 1, {"partition"}),
+            (not self.data, LOCAL_ONLY),
+        ]
+        return unused.union({"epochs"}, *(names for holds, names in conditions if holds))
+
     def recipe(self) -> Recipe:
         return Recipe(**self.model_dump(include=set(Recipe.model_fields)))
 
@@ -105,6 +122,7 @@ def compose(
     options: Mapping[str, Any], *, preset: str | None = None, config: Path | None = None
 ) -> Settings:
     """Settings with every default filled in, so that writing them down repeats the run."""
+    load_plugins()
     from_file = read_toml(config) if config else {}
     preset_in_file = from_file.pop("preset", None)
     values = {**_preset(preset or preset_in_file), **from_file, **options}

@@ -35,36 +35,28 @@ class Exact:
     """Each exchange takes one L-BFGS step for every candidate penalty, and validates them all."""
 
     def fit(self, training: Training) -> Fitted:
-        rounds = training.planned_rounds(_usual_rounds(training))
-        solution = training.with_steady_members(lambda: _solve(training, rounds, "Training"))
+        solution = training.with_steady_members(lambda: _solve(training, whole_run=True))
         parameters = solution.scaling.fold(solution.head).tensors()
         return Fitted(parameters=parameters, chosen={"l2": solution.l2}, grid=solution.grid)
 
 
 def starting_head(training: Training) -> Solution:
     """The exact head as the start of another strategy, whose rounds are the run's."""
-    rounds = _usual_rounds(training)
-    solution = training.with_steady_members(lambda: _solve(training, rounds, "Solving the head"))
+    solution = training.with_steady_members(lambda: _solve(training, whole_run=False))
     training.rounds.clear()
     return solution
 
 
-def _usual_rounds(training: Training) -> int:
-    refusing = [name for name in training.members if not training.inventories[name].second_moments]
-    if refusing and training.settings.second_moments:
-        training.warn(
-            f"These sites send no second moments: {', '.join(refusing)}. So none was asked for "
-            "them, and the head took more exchanges."
-        )
-    return UNWHITENED_ROUNDS if refusing else WHITENED_ROUNDS
-
-
-def _solve(training: Training, rounds: int, stage: str) -> Solution:
+def _solve(training: Training, *, whole_run: bool) -> Solution:
+    """Only the present members count, so a site that has left makes no difference."""
     settings, weights = training.settings, training.class_weights
-    whitened = all(site.second_moments for site in training.inventories.values())
-    describe = Describe(class_weights=weights if whitened else None)
-    training.progress(stage, 0, rounds)
+    refusing = [name for name in training.members if not training.inventories[name].second_moments]
+    describe = Describe(class_weights=None if refusing else weights)
     moments = training.once("moments", Moments, lambda: training.sum_over_members(describe))
+    rounds = WHITENED_ROUNDS if moments.scatter else UNWHITENED_ROUNDS
+    rounds = training.plan_rounds(rounds) if whole_run else rounds
+    stage = "Training" if whole_run else "Solving the head"
+    training.progress(stage, 0, rounds)
     regression = Regression(moments, weights, settings.l2, settings.standardize)
     state = training.checkpoints.recall("search", _Searching)
     candidates, done = (state.candidates, state.done) if state else (regression.start(), 0)
@@ -83,6 +75,11 @@ def _solve(training: Training, rounds: int, stage: str) -> Solution:
         training.rounds.append(record | training.sites.cost())
         training.checkpoint(search=_Searching(candidates=candidates, done=done))
         training.progress(stage, rounds if candidates.converged else done, rounds)
+    if refusing and settings.second_moments:
+        training.warn(
+            f"These sites send no second moments: {', '.join(refusing)}. So none was asked for "
+            "them, and the head took more exchanges."
+        )
     best, point = candidates.choice()
     return Solution(
         head=head_at(point.point),

@@ -1,8 +1,9 @@
+import errno
 import hashlib
-import json
+import os
 import re
-import uuid
 from datetime import date, timedelta
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,52 +21,15 @@ from fedretina.protocol.requests.probe import Probe
 from fedretina.protocol.requests.score_shifts import ScoreShifts
 from fedretina.protocol.requests.step import Step
 from fedretina.protocol.requests.validate import Validate
-from fedretina.results.folder import resumable
 from fedretina.results.model_file import open_model
 from fedretina.settings.pipeline import CLEAN, View
 from fedretina.settings.run import compose
 from fedretina_client.deployment.folder import commented_toml
-from fedretina_client.deployment.gate import Gate
 from fedretina_client.deployment.preview import preview, rows_of
-from fedretina_server.coordinator import coordinate
+from gate_line import Line
+from local import metrics
 
 WEIGHTS = np.ones(4)
-
-
-class Line:
-    """A coordinator's end of one run at one site, which keeps all that it is sent."""
-
-    def __init__(self, site):
-        self.site, self.gate, self.run_id = site, Gate(site, print), uuid.uuid4().hex
-        self.received = []
-
-    def ask(self, request):
-        """The rule that refused the request, another failure's code, or None."""
-        reply = self.gate.reply(Envelope.around(request, self.run_id))
-        if reply.holds != "Failure":
-            return None
-        return reply.open(Failure).rule or reply.open(Failure).code
-
-    def prepare(self, backbone, **options):
-        recipe = compose(options).recipe()
-        return self.ask(Prepare(recipe=recipe, fingerprint=backbone.spec.fingerprint))
-
-    def audit(self):
-        return [json.loads(line) for line in self.site.audit_log.read_text().splitlines()]
-
-    def train(self, out, **options):
-        with resumable(out) as workspace:
-            coordinate(compose({"clients": 1, "rounds": 1, **options}), self, workspace, silent)
-
-    def wait_for(self, count, quorum, timeout):
-        pass
-
-    def introduce(self, category, request, timeout):
-        return self.exchange(category, {"west": request}, timeout)
-
-    def exchange(self, category, requests, timeout):
-        self.received.append(self.gate.reply(requests["west"]))
-        return {"west": self.received[-1]}
 
 
 def zeros(backbone):
@@ -244,3 +208,31 @@ def test_nothing_is_answered_that_cannot_be_recorded(make_site, resnet18):
     line.site.audit_log.mkdir()
     with pytest.raises(IsADirectoryError):
         line.prepare(resnet18)
+
+
+def test_the_result_gives_the_minimum_that_the_site_enforced(make_site, tmp_path):
+    Line(make_site(min_patients=3)).train(tmp_path / "run", strategy="oneshot")
+    assert "min-patients = 3" in (tmp_path / "run/config.toml").read_text()
+    assert metrics(tmp_path / "run")["sites"]["west"]["min_patients"] == 3
+
+
+def test_a_task_that_the_site_does_not_know_is_refused_by_name(make_site, resnet18):
+    line = Line(make_site())
+    recipe = compose({}).recipe().replace(task="wet")
+    assert line.ask(Prepare(recipe=recipe, fingerprint=resnet18.spec.fingerprint)) == "tasks"
+    assert "the task 'wet'. Name its file in FEDRETINA_PLUGINS" in line.site.log.read_text()
+
+
+def test_a_full_disk_leaves_as_a_cause_and_without_the_files_name(make_site, resnet18, monkeypatch):
+    def full(descriptor, sync=os.fsync):
+        if "audit" not in str(Path(f"/proc/self/fd/{descriptor}").readlink()):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(descriptor)
+
+    line = Line(make_site())
+    monkeypatch.setattr(os, "fsync", full)
+    request = Prepare(recipe=compose({}).recipe(), fingerprint=resnet18.spec.fingerprint)
+    reply = line.gate.reply(Envelope.around(request, line.run_id))
+    assert str(reply.open(Failure)).endswith("its disk may be full")
+    assert b"/" not in reply.payload
+    assert "No space left on device" in line.site.log.read_text()

@@ -1,9 +1,16 @@
 import subprocess
 import sys
+from functools import partial
 
 import psutil
+import pytest
 
-from fedretina.core.processes import tethered
+from doomed import die
+from fedretina.core.errors import DataError, RunError
+from fedretina.core.processes import in_child, tethered
+from fedretina.data.dataset import read_manifest
+from fedretina.settings.reading import Reading
+from fedretina.settings.recipe import Splitting
 from flower import wait_until
 
 # Leaves a grandchild behind, and says who both are.
@@ -40,3 +47,20 @@ with tethered({FAMILY}, {{}}) as process:
 def test_the_commands_status_comes_back():
     with tethered(["sh", "-c", "exit $STATUS"], {"STATUS": "7"}) as process:
         assert process.wait() == 7
+
+
+def test_a_child_reports_its_progress_and_its_error(tmp_path):
+    (tmp_path / "CNV").mkdir()
+    (tmp_path / "CNV/scan.png").write_text("damaged")
+    stages = []
+    with pytest.raises(DataError, match=r"scan\.png"):
+        in_child(
+            partial(read_manifest, tmp_path, Reading(), Splitting()),
+            lambda stage, done, total: stages.append(stage),
+        )
+    assert "Listing files" in stages
+
+
+def test_a_child_that_is_killed_is_an_error():
+    with pytest.raises(RunError, match="killed"):
+        in_child(die)

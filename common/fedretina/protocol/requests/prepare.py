@@ -37,6 +37,10 @@ class Inventory(Record):
     second_moments: bool = Field(description="whether the site sends second moments")
     synthetic: bool = Field(description="whether any image is a generated one")
     notes: tuple[str, ...] = Field(description="warnings about the data, as counts")
+    min_patients: int | None = Field(
+        None, description="the fewest patients of a class that it uses"
+    )
+    later_fields = frozenset({"min_patients"})
 
 
 class Prepare(Request[Inventory]):
@@ -55,6 +59,7 @@ class Prepare(Request[Inventory]):
             second_moments=site.second_moments,
             synthetic=any(picture.synthetic for picture in manifest.pictures()),
             notes=manifest.notes,
+            min_patients=max(site.min_patients, self.recipe.min_patients),
         )
 
     def permit(self, policy: Policy, site: SiteRun) -> None:

@@ -37,6 +37,8 @@ class Step(SumRequest[Stepped, RoundSums]):
     # The last round whose reply from this site was used: the site trains on from its memory of it.
     remembered: int = 0
 
+    # If training diverges, the coordinator says so.
+    @np.errstate(over="ignore", invalid="ignore")
     def answer(self, site: SiteRun) -> Stepped:
         learner, val = site.learner(self.parameters, self.scaling), site.examples("val")
         validation = tally(learner.logits(val), val.labels)
