@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fedretina.metrics.figures import Json
+from fedretina.metrics.figures import TOO_FEW, Json
 from fedretina.results.documents import REPORT, read_metrics
 from fedretina_cli.terminal import say, say_table, warn
 
@@ -68,4 +68,5 @@ def with_interval(figures: Json, key: str) -> str:
     if figures[key] is None:
         return "undefined"
     bounds = figures["intervals"][key]
-    return f"{figures[key]:.3f}" + (f" ({bounds[0]:.3f} to {bounds[1]:.3f})" if bounds else "")
+    span = f"{bounds[0]:.3f} to {bounds[1]:.3f}" if bounds else TOO_FEW
+    return f"{figures[key]:.3f} ({span})"

@@ -14,14 +14,18 @@ from fedretina.metrics.summary import Summary, Tally
 Json = dict[str, Any]
 # A value per replicate, for the whole model or for each class by name.
 Measures = Mapping[str, Array | Mapping[str, Array]]
+# The fewest images for an interval: of a class that a figure rests on, and of all classes together.
+FEWEST_OF_A_CLASS, FEWEST_IN_ALL = 10, 20
+TOO_FEW = "too few cases"
 
 
 def figures(summary: Summary, classes: Sequence[str]) -> Json:
-    """Every metric, with its 95% interval; None wherever the images leave it undefined."""
+    """Every metric, or None if undefined, with its 95% interval, or None for too few cases."""
+    intervals = _each(interval, measure(summary.replicates, classes))
     return {
         **point_figures(summary.observed, classes),
         "confusion": summary.observed.confusion[0].tolist(),
-        "intervals": _each(interval, measure(summary.replicates, classes)),
+        "intervals": supported(intervals, case_counts(summary), classes),
     }
 
 
@@ -74,6 +78,45 @@ def interval(replicates: Array) -> list[float] | None:
     return [float(bound) for bound in np.percentile(defined, (2.5, 97.5))]
 
 
+def case_counts(summary: Summary) -> Array:
+    """Images by class: a row for those observed, and then a row for each replicate."""
+    return np.vstack([summary.observed.class_counts, summary.replicates.class_counts])
+
+
+def enough(counts: Array, fewest: int = FEWEST_OF_A_CLASS) -> Array:
+    """Sites send no patient counts. But only a handful of patients can vanish from a replicate."""
+    return np.asarray((counts[0] >= fewest) & counts.all(axis=0))
+
+
+def supported(intervals: Json, counts: Array, classes: Sequence[str]) -> Json:
+    """The intervals, with None for each that rests on too few cases, given `case_counts`.
+
+    So no interval is left in which a replicate lacked a class, and measured something else.
+    """
+    total = counts.sum(axis=1, keepdims=True)
+    own, rest = enough(counts), enough(total - counts)
+    occurs = counts[0] > 0
+    every_class = occurs.sum() > 1 and own[occurs].all()
+    overall, binary = enough(total, FEWEST_IN_ALL)[0], len(classes) == 2
+    needs = {
+        "sensitivity": own,
+        "specificity": rest,
+        "balanced_accuracy": every_class,
+        "auc": every_class,
+        # It decides whether joining paid, and without the disease a head that finds none wins.
+        "accuracy_gain": every_class if binary else overall,
+    }
+
+    def kept(name: str, bounds: Any) -> Any:
+        met = needs.get(name, needs.get(name.removesuffix("_drop").removesuffix("_gain"), overall))
+        if isinstance(bounds, Mapping):
+            return {c: bounds[c] if ok else None for c, ok in zip(classes, met, strict=True)}
+        # Of two classes, sensitivity and specificity are the second's.
+        return bounds if np.ravel(met)[-1] else None
+
+    return {name: kept(name, bounds) for name, bounds in intervals.items()}
+
+
 def never_predicted(tally: Tally, classes: Sequence[str]) -> list[str]:
     predicted = tally.confusion[0].sum(axis=0)
     if not predicted.any():
@@ -118,5 +161,5 @@ def _with_changes(
     result = figures(subject, classes)
     result |= {k: single(v) for k, v in differences(subject.observed, other.observed).items()}
     paired = differences(subject.replicates, other.replicates)
-    result["intervals"] |= {key: interval(values) for key, values in paired.items()}
+    result["intervals"] |= supported(_each(interval, paired), case_counts(subject), classes)
     return result

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from fedretina.metrics.figures import Json
+from fedretina.metrics.figures import TOO_FEW, Json
 
 Unit = Literal["share", "points", "score"]
 _SHARES = ("accuracy", "balanced_accuracy", "sensitivity", "specificity")
@@ -18,6 +18,8 @@ class Estimate:
     value: float | None
     bounds: Sequence[float] | None = None
     unit: Unit = "score"
+    # It would have an interval, but for the number of cases.
+    too_few: bool = False
 
     @property
     def text(self) -> str:
@@ -29,6 +31,10 @@ class Estimate:
         if not self.bounds or self.bounds[0] == self.bounds[1]:
             return ""
         return " to ".join(map(self._written, self.bounds))
+
+    @property
+    def small_print(self) -> str:
+        return TOO_FEW if self.too_few else self.span
 
     @property
     def direction(self) -> int:
@@ -45,6 +51,8 @@ class Estimate:
         return self._with_span(f"{self.text} points" if self.unit == "points" else self.text)
 
     def _with_span(self, text: str) -> str:
+        if self.too_few:
+            return f"{text} ({TOO_FEW} for an interval)"
         return f"{text} (95% interval {self.span})" if self.span else text
 
     def _written(self, number: float) -> str:
@@ -60,4 +68,4 @@ def estimate(figures: Json, key: str, of_class: str | None = None) -> Estimate:
         value, bounds = value[of_class], bounds[of_class]
     changed_share = key.endswith(_CHANGES) and key.rpartition("_")[0] in _SHARES
     unit: Unit = "share" if key in _SHARES else "points" if changed_share else "score"
-    return Estimate(value, bounds, unit)
+    return Estimate(value, bounds, unit, too_few=value is not None and bounds is None)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from fedretina.metrics.figures import TOO_FEW
 from fedretina.report.blocks import Tile
 from fedretina.report.estimates import Estimate, estimate
 from fedretina.report.result import Result
 from fedretina.report.sections.joining import joining_verdict
 from fedretina.report.shift_verdicts import shift_verdicts
-from fedretina.report.words import FIGURES, counted
+from fedretina.report.words import FIGURES, counted, listed
 
 
 def summary(result: Result) -> list[str]:
@@ -54,6 +55,8 @@ def _weakest_class(result: Result) -> str | None:
     if result.binary:
         return None
     rates = {name: rate for name, rate in result.test["sensitivity"].items() if rate is not None}
+    if few := [name for name in rates if estimate(result.test, "sensitivity", name).too_few]:
+        return f"There are {TOO_FEW} of {listed(few)} to tell which class it is weakest on."
     weakest = min(rates, key=rates.__getitem__)
     if rates[weakest] == 1:
         return None

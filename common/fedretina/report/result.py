@@ -7,7 +7,7 @@ from typing import Self
 
 from fedretina.learning.model import ModelCard
 from fedretina.metrics.figures import Json
-from fedretina.results.documents import CONFIG, ROUNDS, read_metrics, read_rounds
+from fedretina.results.documents import CONFIG, ROUNDS, read_rounds, read_supported
 from fedretina.results.model_file import open_model
 
 
@@ -22,7 +22,7 @@ class Result:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        metrics, config = read_metrics(folder), folder / CONFIG
+        metrics, config = read_supported(folder), folder / CONFIG
         scored = metrics.get("model")
         return cls(
             folder,

@@ -7,11 +7,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from fedretina.core.records import Record
 from fedretina.core.storage import write_atomically
 from fedretina.learning.model import ModelCard
-from fedretina.metrics.figures import Json
-from fedretina.results.warnings import SYNTHETIC
+from fedretina.metrics.figures import Json, supported
+from fedretina.results.warnings import SYNTHETIC, from_a_handful
 
 FORMAT = 1
 METRICS = "metrics.json"
@@ -166,6 +168,26 @@ def _json(document: Record, indent: int | None, **first: object) -> bytes:
 
 def read_metrics(folder: Path) -> Json:
     return dict(json.loads((folder / METRICS).read_bytes()))
+
+
+def read_supported(folder: Path) -> Json:
+    """`metrics.json`, without the intervals that the first release gave for too few cases."""
+    metrics = read_metrics(folder)
+    classes = metrics["classes"]
+    # The replicates are gone, but a warning names the classes that vanished from some.
+    lacking = 1 - np.diag(from_a_handful(metrics.get("warnings", ()), classes))
+
+    def visit(part: Json) -> None:
+        if isinstance(part.get("confusion"), list):
+            counts = np.sum(part["confusion"], axis=1)
+            cases = np.vstack([counts, counts * lacking])
+            part["intervals"] = supported(part["intervals"], cases, classes)
+        for inner in part.values():
+            if isinstance(inner, dict):
+                visit(inner)
+
+    visit(metrics)
+    return metrics
 
 
 def read_rounds(folder: Path) -> list[Json]:

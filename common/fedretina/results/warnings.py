@@ -1,8 +1,15 @@
 """What a reader must know before trusting a result."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
-from fedretina.metrics.figures import balanced_accuracy, interval, never_predicted
+from fedretina.metrics.figures import (
+    balanced_accuracy,
+    case_counts,
+    enough,
+    interval,
+    never_predicted,
+)
 from fedretina.metrics.summary import Summary
 
 SYNTHETIC = "The images are synthetic: these figures say nothing about real eyes."
@@ -10,6 +17,7 @@ NO_TEST_IMAGES = "There are no test images, so nothing shows how good the model 
 # With fewer, a class of which none was missed may still have a sensitivity below 90%.
 FEWEST_IMAGES = 30
 WIDEST_INTERVAL = 0.2
+_HANDFUL = "its images of {} come from a handful of patients"
 
 
 def about_sites(notes: Mapping[str, Sequence[str]]) -> list[str]:
@@ -46,6 +54,12 @@ def about_test(
     return notes
 
 
+def from_a_handful(warnings: Iterable[str], classes: Sequence[str]) -> list[bool]:
+    """For each class, whether these warnings say that few patients gave its test images."""
+    named = re.findall(_HANDFUL.format("(.*)"), "\n".join(warnings))
+    return [any(f", {name}, " in f", {names}, " for names in named) for name in classes]
+
+
 def _why_untested(test_fraction: float | None) -> str:
     if test_fraction is None:
         return ""
@@ -61,10 +75,8 @@ def _why_too_small(test: Summary, classes: Sequence[str]) -> str | None:
     counts = dict(zip(classes, test.observed.class_counts[0], strict=True))
     if few := [f"{count} of {name}" for name, count in counts.items() if count < FEWEST_IMAGES]:
         return f"each class needs {FEWEST_IMAGES} images, and it has {', '.join(few)}"
-    # Sites send no patient counts. But only a class of a handful can vanish from a resample.
-    smallest = zip(classes, test.replicates.class_counts.min(axis=0), strict=True)
-    if narrow := [name for name, count in smallest if not count]:
-        return f"its images of {', '.join(narrow)} come from a handful of patients"
+    if narrow := [c for c, ok in zip(classes, enough(case_counts(test)), strict=True) if not ok]:
+        return _HANDFUL.format(", ".join(narrow))
     bounds = interval(balanced_accuracy(test.replicates))
     if bounds and bounds[1] - bounds[0] > WIDEST_INTERVAL:
         return f"the balanced accuracy could be anywhere from {bounds[0]:.0%} to {bounds[1]:.0%}"

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fedretina.core.progress import Progress
-from fedretina.metrics.figures import Json
-from fedretina.results.documents import METRICS, StudyTable, read_metrics
+from fedretina.metrics.figures import TOO_FEW, Json
+from fedretina.results.documents import METRICS, StudyTable, read_supported
 from fedretina.settings.commands import RobustnessSettings
 from fedretina.settings.reading import Reading
 from fedretina.settings.study import RobustnessGrid
@@ -70,7 +70,7 @@ def _tested(cell: Cell, run: Path, progress: Progress) -> Json:
             include={*Reading.model_fields, "device", "seed", "ray_address"}
         )
         robustness(run, cell.settings.data, folder, RobustnessSettings(**shared), progress=progress)
-    return read_metrics(folder)
+    return read_supported(folder)
 
 
 def _results(cell: Cell, metrics: Json) -> list[Json]:
@@ -121,10 +121,11 @@ def _measured(seeds: Sequence[Json], name: str) -> str:
     values = [seed[name] for seed in seeds]
     if None in values:
         return "undefined"
-    if len(values) > 1:
-        return f"{np.mean(values):.3f} ± {np.std(values):.3f}"
+    text = f"{np.mean(values):.3f}" + f" ± {np.std(values):.3f}" * (len(values) > 1)
+    if any(seed[f"{name}_low"] is None for seed in seeds):
+        return f"{text} ({TOO_FEW})"
     low, high = seeds[0][f"{name}_low"], seeds[0][f"{name}_high"]
-    return f"{values[0]:.3f}" + ("" if low is None else f" ({low:.3f} to {high:.3f})")
+    return text + f" ({low:.3f} to {high:.3f})" * (len(values) == 1)
 
 
 def _published(result: Json, name: str) -> str:

@@ -1,10 +1,8 @@
-import html
 import json
 import re
 import shutil
 import subprocess
 import sys
-from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -17,6 +15,7 @@ from sklearn.metrics import confusion_matrix, recall_score
 from fedretina.report import drawing, write_report
 from fedretina.results.documents import read_rounds
 from local import federate, metrics
+from report_pages import opening_of, source_of, store, table, text_of, words_in
 
 QUIET = [
     "--disable-gpu",
@@ -27,27 +26,6 @@ QUIET = [
     "--disable-sync",
 ]
 ODD_NAMES = ["<script>alert(1)</script>", "$\\frac{$ & {{7*7}}", "=1+1", "_眼科\x1b"]
-
-
-def source_of(folder):
-    return (folder / "report.html").read_text(encoding="utf-8")
-
-
-def text_of(folder):
-    body = source_of(folder).partition("<body>")[2]
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
-
-
-def opening_of(folder):
-    return html.unescape(re.search(r'class="headline">(.*?)</p>', source_of(folder))[1])
-
-
-def words_in(plot):
-    return {node.text for node in ElementTree.parse(plot).iterfind(".//{*}text")}
-
-
-def table(folder, name):
-    return pd.read_csv(folder / "tables" / f"{name}.csv")
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +91,6 @@ def test_the_opening_and_the_tables_agree_with_the_predictions(federated):
     )
     recalls = recall_score(rows.label, rows.prediction, average=None)
     assert list(table(federated, "classes").Sensitivity) == pytest.approx(recalls)
-    assert f"weakest on {sorted(set(rows.label))[recalls.argmin()]}" in text_of(federated)
     counts = table(federated, "confusion").filter(like="Called")
     assert np.array_equal(counts, confusion_matrix(rows.label, rows.prediction))
 
@@ -159,8 +136,11 @@ def test_names_stay_text_in_pages_plots_and_tables(oddly_named):
     assert "'=1+1" in table(oddly_named, "labels")
 
 
-def test_a_robustness_report_has_every_severity_site_and_group(audited):
-    result, drops = metrics(audited), table(audited, "drops").set_index(["Fault", "Severity"])
+def test_a_robustness_report_has_every_severity_site_and_group(audited, copy_of):
+    folder = copy_of(audited)
+    store(folder, [[45, 5], [5, 45]], [0.1, 0.3])
+    write_report(folder)
+    result, drops = metrics(folder), table(folder, "drops").set_index(["Fault", "Severity"])
     blur = result["severities"]["blur"]["5"]
     assert len(drops) == 9
     assert list(drops.loc["blur", 5].filter(like="AUC drop")) == pytest.approx(
@@ -176,11 +156,10 @@ def test_a_robustness_report_has_every_severity_site_and_group(audited):
 
 
 def test_the_headline_names_the_worst_harm_at_any_severity(audited, copy_of):
-    folder, result = copy_of(audited), metrics(audited)
+    folder = copy_of(audited)
+    store(folder, [[45, 5], [5, 45]], [0.0, 0.3])
+    result = metrics(folder)
     result["test"]["sensitivity"] = 0.9
-    for steps in result["severities"].values():
-        for step in steps.values():
-            step["intervals"] |= {key: [0.0, 0.3] for key in step if key.endswith("_drop")}
     (folder / "metrics.json").write_text(json.dumps(result))
     write_report(folder)
     assert opening_of(folder).startswith("No simulated fault did measurable harm.")
@@ -291,9 +270,12 @@ def test_one_severity_is_plotted_with_a_row_per_shift(robustness_study):
     assert {"uneven light", "Sensitivity drop, points", "AUC drop"} <= words_in(plot)
 
 
-def test_the_robustness_study_plots_published_ranges(robustness_study):
-    clean = pd.read_csv(robustness_study / "results.csv").iloc[0]
-    assert f"the highest AUC was {clean.auc:.3f}" in opening_of(robustness_study)
+def test_the_robustness_study_plots_published_ranges(robustness_study, copy_of):
+    clean, folder = pd.read_csv(robustness_study / "results.csv").iloc[0], copy_of(robustness_study)
+    store(*folder.glob("runs/*/robustness"), [[45, 5], [5, 45]], [0.1, 0.3])
+    write_report(folder)
+    assert f"the highest AUC was {clean.auc:.3f}" in opening_of(folder)
+    assert "With blur, AUC fell measurably in 1 of 1 run." in text_of(folder)
     assert {"published range", "blur", "resnet18"} <= words_in(
         robustness_study / "plots/figure-5.svg"
     )

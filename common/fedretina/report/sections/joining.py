@@ -3,7 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from fedretina.metrics.figures import Json
+from fedretina.metrics.figures import TOO_FEW, Json
 from fedretina.report import charts
 from fedretina.report.blocks import Block, Cell, Plot, Section, Table
 from fedretina.report.estimates import Estimate, estimate
@@ -20,6 +20,8 @@ def joining_verdict(result: Result) -> str | None:
     if not (alone := result.metrics.get("alone")):
         return None
     gain = estimate(alone, "accuracy_gain")
+    if gain.too_few:
+        return f"There are {TOO_FEW} to tell whether joining was worth it."
     opening = {
         1: "Joining was worth it",
         0: "This test cannot tell whether joining was worth it",
@@ -48,7 +50,7 @@ def joining(result: Result) -> Section:
             Estimate(together.value, unit="share"),
             Estimate(alone["accuracy"], unit="share"),
             gain := estimate(alone, "accuracy_gain"),
-            _VERDICTS[gain.direction],
+            TOO_FEW if gain.too_few else _VERDICTS[gain.direction],
         ]
         for name, together, alone in [*pairs, *[(_ALL, shared, pooled)] * (len(pairs) > 1)]
     ]

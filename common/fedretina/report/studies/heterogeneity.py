@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fedretina.metrics.figures import TOO_FEW
 from fedretina.report import charts
 from fedretina.report.blocks import Block, Page, Plot, Section
 from fedretina.report.estimates import Estimate
@@ -84,14 +85,17 @@ def _summary(study: Study, measured: Spreads, published: Spreads) -> list[str]:
         paper = {key: published[name][key] for key in arm if key in published[name]}
         beside = f"; the paper reports {told(paper)}" if paper else ""
         sentences.append(f"{name}: {told(arm)}{beside}.")
-    margin = np.mean([np.ptp(r.test["intervals"]["accuracy"]) / 2 for _, r in study.runs])
-    chance = (
-        f"A single run's 95% interval reaches about {100 * margin:.1f} points either side, so "
-        "small differences may be chance."
-    )
     terms = (
         "With iid every site has a random share of the images; with shards:K most sites have no "
         "more than K classes. Figures are test accuracies, as means over the seeds."
+    )
+    intervals = [result.test["intervals"]["accuracy"] for _, result in study.runs]
+    if None in intervals:
+        return [f"There are {TOO_FEW} to compare the strategies.", terms, *sentences]
+    margin = np.mean(np.ptp(intervals, axis=1)) / 2
+    chance = (
+        f"A single run's 95% interval reaches about {100 * margin:.1f} points either side, so "
+        "small differences may be chance."
     )
     return [_headline(study, measured), terms, *sentences, chance]
 

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from fedretina.metrics.figures import Json
+from fedretina.metrics.figures import TOO_FEW, Json
 from fedretina.report import charts
 from fedretina.report.blocks import Block, Page, Plot, Section
-from fedretina.report.estimates import Estimate
+from fedretina.report.estimates import Estimate, estimate
 from fedretina.report.studies.study import Study
 from fedretina.report.words import FIGURES, counted, listed, shift_name
+from fedretina.results.documents import read_supported
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_KEY = ("model", "scope", "strategy", "partition", "seed")
+_KEY = ("scope", "strategy", "partition", "seed")
 _LEGEND = (
     " Dots are this study's, with 95% intervals. Grey bars span the published results of that "
     "model's family, which come from other images."
@@ -26,22 +27,20 @@ _LEGEND = (
 @dataclass(frozen=True)
 class _Run:
     name: str
-    # Its rows of `results.csv`, by shift.
-    rows: Mapping[str, Mapping[str, str]]
+    shifts: Mapping[str, Json]
     published: Json
 
     @property
     def clean_auc(self) -> float:
-        return float(self.rows["clean"]["auc"])
+        return float(self.shifts["clean"]["auc"])
 
     def measured(self, metric: str, shift: str) -> Estimate:
-        value, low, high = (self.rows[shift][metric + end] for end in ("", "_low", "_high"))
-        return Estimate(float(value) if value else None, (float(low), float(high)) if low else None)
+        return estimate(self.shifts[shift], metric)
 
 
 def robustness_page(study: Study) -> Page:
     runs, tables = _runs(study), study.tables()
-    shifts = [shift for shift in runs[0].rows if shift != "clean"]
+    shifts = [shift for shift in runs[0].shifts if shift != "clean"]
 
     def plot(name: str, caption: str, panels: Sequence[tuple[str, str]]) -> Plot:
         height = charts.height_for(len(runs), 0.27)
@@ -70,10 +69,8 @@ def robustness_page(study: Study) -> Page:
 
 
 def _runs(study: Study) -> list[_Run]:
-    by_run: dict[tuple[str, ...], dict[str, dict[str, str]]] = {}
-    for row in study.results():
-        by_run.setdefault(tuple(row[key] for key in _KEY), {})[row["shift"]] = row
-    varied = [key for key in _KEY[1:] if len(study.values_of(key)) > 1]
+    families = {row["model"]: row["family"] for row in study.results()}
+    varied = [key for key in _KEY if len(study.values_of(key)) > 1]
 
     def name(row: Mapping[str, str]) -> str:
         model = re.sub(r"^microsoft/|[-_]patch\d.*", "", row["model"])
@@ -83,18 +80,24 @@ def _runs(study: Study) -> list[_Run]:
         return f"{model} ({details})" if details else model
 
     return [
-        _Run(name(rows["clean"]), rows, study.about["published"].get(rows["clean"]["family"], {}))
-        for rows in by_run.values()
+        _Run(
+            name(run),
+            read_supported(result.folder / "robustness")["shifts"],
+            study.about["published"].get(families[run["model"]], {}),
+        )
+        for run, result in study.runs
     ]
 
 
 def _summary(study: Study, runs: Sequence[_Run], shifts: Sequence[str]) -> list[str]:
     if any(run.measured("auc", "clean").value is None for run in runs):
         return ["The test images are all of one class, so the models cannot be compared."]
+    if any(run.measured("auc", "clean").too_few for run in runs):
+        return [f"There are {TOO_FEW} to compare the models, or to tell what the faults cost."]
     best = max(runs, key=lambda run: run.clean_auc)
     kind = "synthetic test images" if study.about["synthetic"] else "test images"
     sentences = [
-        f"On {best.rows['clean']['n']} unaltered {kind}, the highest AUC was "
+        f"On {best.shifts['clean']['n']} unaltered {kind}, the highest AUC was "
         f"{best.measured('auc', 'clean')}, by {best.name}."
     ]
     total = counted(len(runs), "run")
