@@ -18,6 +18,14 @@ def show_result(folder: Path) -> None:
     metrics = read_metrics(folder)
     for warning in metrics["warnings"]:
         warn(warning)
+    # Without test images there are no figures, and a warning has said why.
+    if metrics["test"]["n"]:
+        _show_figures(metrics)
+    say(f"The result is in {folder}")
+    show_report(folder)
+
+
+def _show_figures(metrics: Json) -> None:
     test = metrics["test"]
     kind = "synthetic test" if metrics["synthetic"] else "test"
     say(f"On {test['n']} {kind} images (95% interval):")
@@ -31,8 +39,6 @@ def show_result(folder: Path) -> None:
             _show_shifts(
                 f"Where {metrics['group_by']} is {name} ({group['n']} images)", group["shifts"]
             )
-    say(f"The result is in {folder}")
-    show_report(folder)
 
 
 def show_report(folder: Path) -> None:

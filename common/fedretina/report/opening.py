@@ -9,12 +9,15 @@ from fedretina.report.result import Result
 from fedretina.report.sections.joining import joining_verdict
 from fedretina.report.shift_verdicts import shift_verdicts
 from fedretina.report.words import FIGURES, counted, listed
+from fedretina.results.warnings import about_no_test
 
 
 def summary(result: Result) -> list[str]:
     if not result.test:
+        why = about_no_test(result.metrics.get("warnings", ()))
         return [
-            "This model has not been tested, so nothing here says how good it is.",
+            f"This model has not been tested{', so nothing here says how good it is' * (not why)}.",
+            *why,
             "Score it on labelled images with fedretina evaluate or fedretina robustness.",
         ]
     kind = "synthetic test image" if result.metrics["synthetic"] else "test image"

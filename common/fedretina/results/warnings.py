@@ -45,7 +45,7 @@ def about_test(
 ) -> list[str]:
     """A training run gives its `test_fraction`, which explains an empty test set."""
     if not test.observed.confusion.any():
-        return [NO_TEST_IMAGES + _why_untested(test_fraction)]
+        return [without_test_images(test_fraction)]
     notes = []
     if unused := never_predicted(test.observed, classes):
         notes.append(f"The model never predicts {', '.join(unused)} on the test images.")
@@ -54,20 +54,27 @@ def about_test(
     return notes
 
 
+def about_no_test(warnings: Iterable[str]) -> list[str]:
+    return [warning for warning in warnings if NO_TEST_IMAGES in warning]
+
+
 def from_a_handful(warnings: Iterable[str], classes: Sequence[str]) -> list[bool]:
     """For each class, whether these warnings say that few patients gave its test images."""
     named = re.findall(_HANDFUL.format("(.*)"), "\n".join(warnings))
     return [any(f", {name}, " in f", {names}, " for names in named) for name in classes]
 
 
-def _why_untested(test_fraction: float | None) -> str:
+def without_test_images(test_fraction: float | None) -> str:
     if test_fraction is None:
-        return ""
+        return NO_TEST_IMAGES
     if test_fraction == 0:
-        return " None was held out, because --test-fraction is 0. Raise it, or give --test."
+        return (
+            f"{NO_TEST_IMAGES} None was held out, because --test-fraction is 0. Raise it, or "
+            "give --test."
+        )
     return (
-        f" Test patients are drawn by chance, and at --test-fraction {test_fraction:g} none was "
-        "drawn. Add patients, raise --test-fraction, or give --test."
+        f"{NO_TEST_IMAGES} Test patients are drawn by chance, and at --test-fraction "
+        f"{test_fraction:g} none was drawn. Add patients, raise --test-fraction, or give --test."
     )
 
 

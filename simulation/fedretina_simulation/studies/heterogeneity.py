@@ -40,7 +40,9 @@ def study_heterogeneity(
     with study_folder(out, KIND, overwrite=overwrite):
         run_cells(cells, out, progress)
         results = [_result(cell, read_metrics(run_folder(out, cell))) for cell in cells]
-        tables = [_table(results, "accuracy"), _table(results, "balanced_accuracy")]
+        # Without test images there are no figures, and the runs' warnings say why.
+        tested = any(result["n"] for result in results)
+        tables = [_table(results, name) for name in ("accuracy", "balanced_accuracy") if tested]
         differences = published.oct_differences(cells)
         write_study(out, KIND, cells, results, tables, differences, published.OCT_ACCURACY)
 
@@ -77,6 +79,6 @@ def _table(results: Sequence[Json], metric: str) -> StudyTable:
 
 def _mean_and_spread(values: Sequence[float | None]) -> str:
     if None in values:
-        return "undefined"
+        return "no test images"
     percent = 100 * np.array(values, np.float64)
     return f"{percent.mean():.1f} ± {percent.std():.1f}"

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from fedretina.core.errors import InputError
 from fedretina.core.progress import Progress
 from fedretina.metrics.figures import TOO_FEW, Json
 from fedretina.results.documents import METRICS, StudyTable, read_supported
+from fedretina.results.warnings import without_test_images
 from fedretina.settings.commands import RobustnessSettings
 from fedretina.settings.reading import Reading
 from fedretina.settings.study import RobustnessGrid
@@ -45,7 +47,12 @@ def robustness_cells(
     tuned = preset or "fundus-paper"
     presets = {"head": preset, "last-block": tuned, "all": tuned}
     models = grid.models or published.FUNDUS_MODELS
-    return plan(grid.replace(models=models), {"task": "dr", **options}, presets, config)
+    cells = plan(grid.replace(models=models), {"task": "dr", **options}, presets, config)
+    for cell in cells:
+        # Said now, rather than after every model has been trained.
+        if not any(site.of_split("test") for site in cell.sites.values()):
+            raise InputError(without_test_images(cell.settings.test_fraction))
+    return cells
 
 
 def study_robustness(

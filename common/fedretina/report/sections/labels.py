@@ -34,7 +34,8 @@ def labels(result: Result) -> Section:
     together = Table("labels", "Images by class, over all sites.", header, totals)
     if len(result.sites) == 1:
         return Section("The images", [together])
-    shown = {f"{split} images": sites for split, sites in splits.items() if split != "Validation"}
+    drawn = ("Training", "Test") if result.test else ("Training",)
+    shown = {f"{split} images": sites for split, sites in splits.items() if split in drawn}
     return Section(
         "Labels by site",
         [

@@ -15,6 +15,7 @@ from fedretina.report.sections.labels import label_counts, label_plot
 from fedretina.report.studies.convergence import Arms, convergence
 from fedretina.report.studies.study import Study
 from fedretina.report.words import listed
+from fedretina.results.warnings import about_no_test
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,6 +43,8 @@ def heterogeneity_page(study: Study) -> Page:
         "training has all the images in one place, and stands in every panel. The published "
         "figures come from another setting: see below how it differs."
     )
+    tested = any(result.test for _, result in study.runs)
+    tables = study.tables().values() if tested else ()
     results: list[Block] = [
         Plot(
             f"accuracy{suffix}",
@@ -50,12 +53,13 @@ def heterogeneity_page(study: Study) -> Page:
             partial(_draw, measured, published, shown),
         )
         for suffix, shown in charts.in_threes(partitions)
+        if tested
     ]
     return study.page(
         "What uneven labels cost",
         _summary(study, measured, published),
         [
-            Section("Results, beside the published ones", [*results, *study.tables().values()]),
+            Section("Results, beside the published ones", [*results, *tables]),
             convergence(arms, partitions),
             _labels(study),
         ],
@@ -75,7 +79,7 @@ def _spread(runs: list[Result]) -> Estimate:
 
 def _summary(study: Study, measured: Spreads, published: Spreads) -> list[str]:
     if not all(result.test for _, result in study.runs):
-        return ["Some runs have no test images, so the strategies cannot be compared."]
+        return ["The strategies cannot be compared.", *about_no_test(study.about["warnings"])]
 
     def told(arm: Mapping[str, Estimate]) -> str:
         return listed([e.text + f" with {key}" * bool(key) for key, e in arm.items()])
