@@ -279,3 +279,23 @@ def test_the_robustness_study_plots_published_ranges(robustness_study, copy_of):
     assert {"published range", "blur", "resnet18"} <= words_in(
         robustness_study / "plots/figure-5.svg"
     )
+
+
+@pytest.mark.parametrize(
+    ("minima", "shown"),
+    [
+        ((5, 5, 5), "5"),
+        ((5, 10, 7), "5 to 10"),
+        ((5, 5, None), "at least 0; site west does not say, and the rest enforced 5"),
+        ((None, None, None), "at least 0; sites east, north and west do not say"),
+    ],
+)
+def test_the_page_gives_the_minimum_that_the_sites_enforced(federated, copy_of, minima, shown):
+    folder, result = copy_of(federated), metrics(federated)
+    for site, minimum in zip(result["sites"].values(), minima, strict=True):
+        site["min_patients"] = minimum
+    (folder / "metrics.json").write_text(json.dumps(result))
+    (folder / "split.csv").unlink()
+    (folder / "config.toml").write_text('scope = "head"\nstrategy = "exact"\nsplit-by = "patient"')
+    write_report(folder)
+    assert f"<dt>min-patients</dt><dd>{shown}</dd>" in source_of(folder)

@@ -2,11 +2,11 @@
 
 from pathlib import PurePath
 
-from fedretina.metrics.figures import Json
 from fedretina.report.blocks import Block, Facts, Section
 from fedretina.report.result import Result
 from fedretina.report.sections.labels import label_counts
 from fedretina.report.words import counted, listed
+from fedretina.results.tables import SPLIT
 
 RESEARCH_USE = (
     "Research use only. This is not a medical device, and must not guide the care of a patient. "
@@ -27,14 +27,28 @@ def model_card(result: Result) -> Section:
     if data := _data(result):
         blocks.append(Facts("Data", data))
     if result.settings:
-        title = "Settings (a strategy reads only those that concern it)"
-        blocks.append(all_settings(title, result.settings))
+        blocks.append(all_settings("Settings", result))
     return Section("Model card", [*blocks, versions(result)])
 
 
-def all_settings(title: str, settings: Json) -> Facts:
+def all_settings(title: str, result: Result) -> Facts:
+    settings = result.settings | {"min-patients": _enforced_minimum(result)}
     pairs = [(key, _setting(key, value)) for key, value in settings.items() if key != "format"]
     return Facts(title, pairs, compact=True)
+
+
+def _enforced_minimum(result: Result) -> str:
+    """A site enforces the larger of the run's minimum and its own."""
+    asked = result.settings.get("min-patients", 0)
+    minima = {name: site.get("min_patients") for name, site in result.sites.items()}
+    known = sorted({minimum for minimum in minima.values() if minimum is not None})
+    enforced = f"{known[0]} to {known[-1]}" if len(known) > 1 else str(max(known, default=asked))
+    silent = [name for name, minimum in minima.items() if minimum is None]
+    # Only a local run has this file, and its sites have no minimum of their own.
+    if not silent or (result.folder / SPLIT).exists():
+        return enforced
+    who = f"sites {listed(silent)} do" if len(silent) > 1 else f"site {silent[0]} does"
+    return f"at least {asked}; {who} not say" + f", and the rest enforced {enforced}" * bool(known)
 
 
 def versions(result: Result) -> Facts:

@@ -52,7 +52,7 @@ class Study:
             for path in sorted(result.folder.rglob(REPORT), key=lambda path: len(path.parts))
         ]
         links = Links([(path.parent.relative_to("runs").as_posix(), path) for path in reports])
-        settings = all_settings(f"Settings of the first run, {first.folder.name}", first.settings)
+        settings = all_settings(f"Settings of the first run, {first.folder.name}", first)
         return Page(
             title=title,
             subtitle=f"{listed(first.classes)} · {extent} · {self.folder.resolve().name}",
