@@ -1,24 +1,25 @@
-"""Which sections a result folder's page has."""
+"""A result folder's page: which sections it has, and its opening in plain words."""
 
 from pathlib import Path
 
-from fedretina.report.blocks import Page
+import numpy as np
+
+from fedretina.metrics.figures import TOO_FEW
+from fedretina.report.blocks import Page, Tile
+from fedretina.report.estimates import Estimate, estimate
 from fedretina.report.local import findings, sample
-from fedretina.report.opening import summary, tiles
 from fedretina.report.result import Result
+from fedretina.report.sections.answers import diagrams, mistakes
 from fedretina.report.sections.card import model_card
-from fedretina.report.sections.curves import diagrams
-from fedretina.report.sections.joining import joining
-from fedretina.report.sections.labels import labels
-from fedretina.report.sections.learning import learning
-from fedretina.report.sections.mistakes import mistakes
-from fedretina.report.sections.shifts import by_shift
-from fedretina.report.sections.sites import by_group, by_site
+from fedretina.report.sections.shifts import by_shift, shift_verdicts
+from fedretina.report.sections.sites import by_group, by_site, joining, joining_verdict
+from fedretina.report.sections.training import labels, learning
 from fedretina.report.studies.heterogeneity import heterogeneity_page
 from fedretina.report.studies.robustness import robustness_page
 from fedretina.report.studies.study import Study
-from fedretina.report.words import counted, listed
+from fedretina.report.words import FIGURES, counted, listed
 from fedretina.results.documents import STUDY
+from fedretina.results.warnings import about_no_test
 
 _STUDIES = {"heterogeneity": heterogeneity_page, "robustness": robustness_page}
 
@@ -39,8 +40,8 @@ def _result_page(result: Result) -> Page:
     return Page(
         title=_title(result),
         subtitle=f"{modality}: {listed(result.classes)} · {model} · {result.folder.resolve().name}",
-        summary=summary(result),
-        tiles=tiles(result),
+        summary=_summary(result),
+        tiles=_tiles(result),
         tested_on="unaltered test images" if result.shifts else "test images",
         warnings=result.metrics.get("warnings", ()),
         private=[what for what, section in private.items() if section.blocks],
@@ -63,3 +64,70 @@ def _title(result: Result) -> str:
     if len(result.sites) > 1:
         return f"A model trained across {counted(len(result.sites), 'site')}"
     return "A model trained in one place"
+
+
+def _summary(result: Result) -> list[str]:
+    if not result.test:
+        why = about_no_test(result.metrics.get("warnings", ()))
+        return [
+            f"This model has not been tested{', so nothing here says how good it is' * (not why)}.",
+            *why,
+            "Score it on labelled images with fedretina evaluate or fedretina robustness.",
+        ]
+    kind = "synthetic test image" if result.metrics["synthetic"] else "test image"
+    images = counted(result.test["n"], kind)
+    if result.shifts:
+        return [*shift_verdicts(result), _performance(result, f"{images} left unaltered")]
+    sentences = [_performance(result, images), _weakest_class(result), _baseline(result)]
+    return [sentence for sentence in (*sentences, joining_verdict(result)) if sentence]
+
+
+def _tiles(result: Result) -> list[Tile]:
+    meanings = {
+        "accuracy": "Images given the right class.",
+        "balanced_accuracy": "The same, with every class counting equally.",
+        "sensitivity": f"Images of class {result.classes[1]} that were found.",
+        "specificity": f"Images of class {result.classes[0]} that were recognised.",
+        "auc": "How well it tells classes apart: 0.5 is chance, 1 is perfect.",
+        "ece_sweep": "How far its stated probabilities are off: 0 is perfect.",
+    }
+    return [
+        Tile(FIGURES[key], estimate(result.test, key), meanings[key])
+        for key in result.main_figures
+        if result.test
+    ]
+
+
+def _performance(result: Result, images: str) -> str:
+    test = result.test
+    if result.binary and test["auc"] is not None:
+        negative, positive = result.classes
+        found = estimate(test, "sensitivity").of(f"those labelled {positive}")
+        passed = estimate(test, "specificity").of(f"those labelled {negative}")
+        return f"Among {images}, the model found {found}, and was right about {passed}."
+    return f"The model named the right class for {estimate(test, 'accuracy').of(images)}."
+
+
+def _weakest_class(result: Result) -> str | None:
+    if result.binary:
+        return None
+    rates = {name: rate for name, rate in result.test["sensitivity"].items() if rate is not None}
+    if few := [name for name in rates if estimate(result.test, "sensitivity", name).too_few]:
+        return f"There are {TOO_FEW} of {listed(few)} to tell which class it is weakest on."
+    weakest = min(rates, key=rates.__getitem__)
+    if rates[weakest] == 1:
+        return None
+    row = result.test["confusion"][result.classes.index(weakest)]
+    calls = {name: n for name, n in zip(result.classes, row, strict=True) if name != weakest}
+    usual = " or ".join(name for name, n in calls.items() if n == max(calls.values()))
+    found = estimate(result.test, "sensitivity", weakest).of("the images")
+    return f"It was weakest on {weakest}: it found {found}, and mostly took the rest for {usual}."
+
+
+def _baseline(result: Result) -> str:
+    counts = np.sum(result.test["confusion"], axis=1)
+    always = Estimate(counts.max() / counts.sum(), unit="share")
+    return (
+        f"For comparison, always answering {result.classes[counts.argmax()]} would be right for "
+        f"{always} of the images; the model was right for {estimate(result.test, 'accuracy').text}."
+    )

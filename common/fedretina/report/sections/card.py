@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 from fedretina.report.blocks import Block, Facts, Section
 from fedretina.report.result import Result
-from fedretina.report.sections.labels import label_counts
+from fedretina.report.sections.training import label_counts
 from fedretina.report.words import counted, listed
 from fedretina.results.tables import SPLIT
 

@@ -1,18 +1,18 @@
 """The page of `study heterogeneity`: what uneven labels cost each strategy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fedretina.core.records import Array
 from fedretina.metrics.figures import TOO_FEW
 from fedretina.report import charts
-from fedretina.report.blocks import Block, Page, Plot, Section
+from fedretina.report.blocks import Block, Cell, Page, Plot, Section, Table
 from fedretina.report.estimates import Estimate
 from fedretina.report.result import Result
-from fedretina.report.sections.labels import label_counts, label_plot
-from fedretina.report.studies.convergence import Arms, convergence
+from fedretina.report.sections.training import label_counts, label_plot
 from fedretina.report.studies.study import Study
 from fedretina.report.words import listed
 from fedretina.results.warnings import about_no_test
@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 _POOLED = ""
 # For each arm and partition: the mean accuracy, one standard deviation either side.
 Spreads = Mapping[str, Mapping[str, Estimate]]
+# For each strategy and partition, the runs of every seed.
+Arms = dict[str, dict[str, list[Result]]]
+_CONVERGENCE = (
+    "Validation accuracy by round: the mean over the seeds. A run that ended early keeps its last "
+    "value. Pooled training is the same in every panel. The dot marks the last round."
+)
 
 
 def heterogeneity_page(study: Study) -> Page:
@@ -50,7 +56,7 @@ def heterogeneity_page(study: Study) -> Page:
             f"accuracy{suffix}",
             caption,
             charts.height_for(len(arms), 0.3),
-            partial(_draw, measured, published, shown),
+            partial(_draw_accuracy, measured, published, shown),
         )
         for suffix, shown in charts.in_threes(partitions)
         if tested
@@ -60,7 +66,7 @@ def heterogeneity_page(study: Study) -> Page:
         _summary(study, measured, published),
         [
             Section("Results, beside the published ones", [*results, *tables]),
-            convergence(arms, partitions),
+            _convergence(arms, partitions),
             _labels(study),
         ],
     )
@@ -138,7 +144,9 @@ def _labels(study: Study) -> Section:
     return Section("Labels by site", blocks)
 
 
-def _draw(measured: Spreads, published: Spreads, partitions: list[str], figure: "Figure") -> None:
+def _draw_accuracy(
+    measured: Spreads, published: Spreads, partitions: list[str], figure: "Figure"
+) -> None:
     nothing = Estimate(None, unit="share")
     sources = {"here": measured} | ({"published": published} if any(published.values()) else {})
     panels = charts.panels(figure, len(partitions), sharex=True, sharey=True)
@@ -150,3 +158,47 @@ def _draw(measured: Spreads, published: Spreads, partitions: list[str], figure: 
         handles = charts.intervals(axes, list(measured), series)
         axes.set(title=partition, xlabel="Accuracy")
     charts.key_above(figure, handles, list(sources))
+
+
+def _convergence(arms: Arms, partitions: Sequence[str]) -> Section:
+    curves = {
+        name: {partition: _mean_curve(runs) for partition, runs in arm.items()}
+        for name, arm in arms.items()
+    }
+    rows: list[list[Cell]] = [
+        [name, partition, number, Estimate(None if np.isnan(value) else float(value))]
+        for name, arm in curves.items()
+        for partition, curve in arm.items()
+        for number, value in enumerate(curve, start=1)
+    ]
+    header = ["Strategy", "Partition", "Round", "Validation accuracy"]
+    blocks: list[Block] = [
+        Plot(f"convergence{suffix}", _CONVERGENCE, 3.0, partial(_draw_convergence, curves, shown))
+        for suffix, shown in charts.in_threes(partitions or [""])
+    ]
+    return Section("Convergence", [*blocks, Table("convergence", "", header, rows, shown=False)])
+
+
+def _mean_curve(runs: Sequence[Result]) -> Array:
+    seeds = [np.array(run.validation("accuracy"), float) for run in runs]
+    longest = max(map(len, seeds))
+    return np.asarray(np.mean([np.pad(s, (0, longest - len(s)), "edge") for s in seeds], axis=0))
+
+
+def _draw_convergence(
+    curves: Mapping[str, Mapping[str, Array]], partitions: Sequence[str], figure: "Figure"
+) -> None:
+    panels = charts.panels(figure, len(partitions), sharey=True)
+    for axes, partition in zip(panels, partitions, strict=True):
+        handles = []
+        for number, arm in enumerate(curves.values()):
+            curve = arm[partition if partition in arm else ""]
+            style = charts.line(number) | charts.dots(number)
+            rounds = np.arange(len(curve)) + 1
+            handles += axes.plot(rounds, curve, markevery=[-1], linewidth=1.2, **style)
+        axes.set(title=partition, xlabel="Round")
+        axes.locator_params(axis="x", integer=True, nbins=5)
+        axes.grid(axis="y")
+    panels[0].set_ylabel("Validation accuracy")
+    charts.in_per_cent(panels[0].yaxis)
+    charts.key_above(figure, handles, list(curves))

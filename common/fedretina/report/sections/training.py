@@ -1,13 +1,18 @@
-"""Who had which images."""
+"""What the model learnt from, and how it improved from round to round."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from fedretina.core.records import Array
 from fedretina.metrics.figures import Json
 from fedretina.report import charts
-from fedretina.report.blocks import Plot, Section, Table
+from fedretina.report.blocks import Cell, Plot, Section, Table
+from fedretina.report.estimates import Estimate
 from fedretina.report.result import Result
+from fedretina.report.words import counted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -15,6 +20,7 @@ if TYPE_CHECKING:
 # For each site, its number of images of each class.
 Counts = Mapping[str, Sequence[int]]
 _SPLITS = {"train": "Training", "val": "Validation", "test": "Test"}
+_LEARNING = "Learning curves"
 
 
 def labels(result: Result) -> Section:
@@ -66,10 +72,10 @@ def label_plot(
     if sites > charts.MOST_ROWS:
         caption += f" The first {charts.MOST_ROWS} of {sites} sites are shown."
     height = charts.height_for(min(sites, charts.MOST_ROWS), 0.19)
-    return Plot(name, caption, height, partial(_draw, panels, classes))
+    return Plot(name, caption, height, partial(_draw_labels, panels, classes))
 
 
-def _draw(panels: Mapping[str, Counts], classes: Sequence[str], figure: "Figure") -> None:
+def _draw_labels(panels: Mapping[str, Counts], classes: Sequence[str], figure: "Figure") -> None:
     same_sites = len({tuple(counts) for counts in panels.values()}) == 1
     for axes, (title, counts) in zip(
         charts.panels(figure, len(panels), sharey=same_sites), panels.items(), strict=True
@@ -86,3 +92,47 @@ def _gaps(training: Counts) -> list[str]:
             "the training images. Such a site could not learn that class alone."
         ]
     return []
+
+
+def learning(result: Result) -> Section:
+    if not result.rounds:
+        return Section(_LEARNING, [])
+    columns = zip(result.rounds, *map(result.validation, ("loss", "accuracy")), strict=True)
+    history = [(record["round"], record.get("train_loss"), *rest) for record, *rest in columns]
+    rows: list[list[Cell]] = [[number, *map(Estimate, values)] for number, *values in history]
+    header = ["Round", "Training loss", "Validation loss", "Validation accuracy"]
+    table = Table("learning", "", header, rows, shown=False)
+    if len(history) == 1:
+        return Section(_LEARNING, ["Training took a single round, so there is no curve.", table])
+    kept = result.metrics["chosen"].get("round")
+    caption = (
+        "Loss measures the model's error; lower is better. Validation images steer the choice of "
+        "model, and are kept apart from the test images."
+    )
+    if kept is not None:
+        caption += f" The model of round {kept} was kept (dotted line)."
+    if "l2" in result.metrics["chosen"]:
+        caption += " Each round shows the candidate that was best on them so far."
+    took = f"Training took {counted(len(history), 'round')}."
+    plot = Plot("learning", caption, 2.2, partial(_draw_learning, np.array(history, float), kept))
+    return Section(_LEARNING, [took, plot, table])
+
+
+def _draw_learning(history: Array, kept: int | None, figure: "Figure") -> None:
+    rounds, training, validation, accuracy = history.T
+    left, right = charts.panels(figure, 2)
+    left.plot(rounds, training, label="training", **charts.line(1))
+    left.plot(rounds, validation, label="validation", **charts.line(0))
+    left.set_title("Loss")
+    left.set_ylim(bottom=0)
+    left.legend(loc="upper right")
+    right.plot(rounds, accuracy, **charts.line(0))
+    right.set_title("Validation accuracy")
+    right.set_ylim(0, 1.01)
+    charts.in_per_cent(right.yaxis)
+    for axes in (left, right):
+        axes.set_xlabel("Round")
+        axes.locator_params(axis="x", integer=True, nbins=7)
+        axes.grid(axis="y")
+        if kept is not None:
+            axes.axvline(kept, color=charts.GREY, linestyle=":", linewidth=1)
