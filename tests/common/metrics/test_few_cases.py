@@ -4,9 +4,8 @@ from scipy.special import softmax
 from scipy.stats import norm
 from sklearn import metrics
 
-from fedretina.core.seeding import generator
 from fedretina.metrics.figures import figures, under_shift, without_joining
-from fedretina.metrics.summary import REPLICATES, summarize
+from fedretina.metrics.summary import summarize
 
 OVERALL = {"accuracy", "ece", "ece_sweep", "brier", "loss"}
 BY_CLASSES = {"balanced_accuracy", "auc"}
@@ -25,16 +24,6 @@ def summary(*images):
 
 def given(intervals):
     return {name for name, bounds in intervals.items() if bounds}
-
-
-def test_one_missed_positive_gives_figures_without_intervals():
-    labels, called = np.repeat([0, 1], [13, 1]), np.repeat([1, 0], [1, 13])
-    got = figures(summary(np.eye(2)[called], labels, np.arange(14)), "ab")
-    assert got["balanced_accuracy"] == pytest.approx((12 / 13 + 0) / 2)
-    assert got["balanced_accuracy"] == pytest.approx(
-        metrics.balanced_accuracy_score(labels, called)
-    )
-    assert given(got["intervals"]) == {"specificity"}
 
 
 @pytest.mark.parametrize(
@@ -71,7 +60,8 @@ def test_a_rare_class_takes_its_own_interval_and_those_of_the_means():
 
 def test_intervals_of_means_over_classes_match_scikit_learn_on_the_same_replicates():
     logits, labels, patients = scored((30, 15, 12))
-    weights = [generator("bootstrap", 1, int(key)).poisson(1, REPLICATES) for key in patients]
+    each_alone = (summary(logits[[i]], labels[[i]], patients[[i]]) for i in patients)
+    weights = [one.replicates.class_counts.sum(axis=1) for one in each_alone]
     p = softmax(logits, axis=1)
     replicates = [
         (

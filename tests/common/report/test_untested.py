@@ -2,9 +2,6 @@
 
 import pytest
 
-from fedretina.core.errors import InputError
-from fedretina.settings.study import RobustnessGrid
-from fedretina_simulation.studies.robustness import robustness_cells
 from report_pages import text_of
 
 
@@ -20,7 +17,10 @@ def test_the_terminal_and_the_page_say_it_once(cli, oct_sites, tmp_path, command
         assert text.count("no test images") == 1
 
 
-def test_a_robustness_study_is_refused_before_it_trains(fundus_sites):
-    grid = RobustnessGrid(models=("resnet18",), scopes=("head",))
-    with pytest.raises(InputError, match=r"no test images.*--test-fraction is 0"):
-        robustness_cells(grid, {"data": fundus_sites[:1], "test_fraction": 0}, None, None)
+def test_a_robustness_study_is_refused_before_it_trains(cli, fundus_sites, tmp_path):
+    options = ["--models", "resnet18", "--scopes", "head", "--test-fraction", 0, "--out", tmp_path]
+    status, _, errors = cli("study", "robustness", fundus_sites[1], *options)
+    assert status == 2
+    assert "no test images" in errors
+    assert "--test-fraction is 0" in errors
+    assert not (tmp_path / "runs").exists()
