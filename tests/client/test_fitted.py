@@ -12,6 +12,8 @@ from PIL import Image
 
 from clinic_files import write_dicom
 from fedretina.core.errors import InputError
+from fedretina.core.records import pack
+from fedretina.core.storage import write_atomically
 from fedretina.results.tables import write_split
 from fedretina.settings.files import to_toml
 from fedretina.settings.reading import Reading
@@ -325,5 +327,6 @@ def test_a_released_sites_record_in_the_cache_still_counts(
     folder, manifest = deployed
     recipe = compose(SHARES).recipe()
     frozen = Frozen(recipe=recipe, backbone_path="", manifest=manifest, second_moments=True)
-    frozen.save(empty_cache / "sites/pooled" / metrics(folder)["run_id"])
+    state = empty_cache / "sites/pooled" / metrics(folder)["run_id"]
+    write_atomically(state / "frozen.safetensors", pack(frozen))
     assert evaluate(folder, saved_again(clinic, tmp_path / "copy"))[0] == held_out(run)
