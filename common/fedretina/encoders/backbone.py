@@ -85,9 +85,9 @@ def pretrained(model: str, weights: Path | None = None, *, download: bool = True
     key = hashlib.sha256(repr((model, weights and _digests(weights), FORMAT)).encode())
     path = cache_root() / "weights" / f"{key.hexdigest()}.safetensors"
     if not path.exists():
-        from fedretina.encoders.sources import read_checkpoint
+        from fedretina.encoders.sources import adopt, read_source
 
-        save_backbone(path, *read_checkpoint(model, weights, download=download))
+        save_backbone(path, *adopt(model, read_source(model, weights, download=download)))
     return open_backbone(path)
 
 

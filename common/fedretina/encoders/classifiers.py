@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import timm
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from fedretina.core.errors import InputError, WeightsError
 from fedretina.core.records import Tensors
 from fedretina.encoders.backbone import Architecture
-from fedretina.encoders.network import Network, assign, bare_model
-from fedretina.encoders.sources import Source, adopt, fitted_state
-from fedretina.encoders.state_files import State, unwrapped
+from fedretina.encoders.network import Network, State, assign, bare_model
+from fedretina.encoders.sources import Source, adopt, fitted_state, unwrapped
 from fedretina.settings.pipeline import SIDE
 
 
@@ -25,27 +23,7 @@ def split_classifier(
             f"{SIDE} only, not {size[0]} × {size[1]}. Audit it on the files of `fedretina shift`."
         )
     body = bare_model(name)
-    _refuse_resampled(name, body, source)
-    whole, last = _whole_model(name, fitted_state(name, body, source), source, architecture)
-    assign(body, tensors)
-    network = Network(body, source.mean, source.std)
-
-    probe = torch.randint(256, (2, *size, 3), generator=torch.Generator())
-    with torch.inference_mode():
-        weight = last.weight.flatten(1)
-        bias = torch.zeros(len(weight)) if last.bias is None else last.bias
-        try:
-            expected = whole(network.normalized(probe))
-        except (RuntimeError, AssertionError) as error:
-            raise InputError(f"{name} cannot take a --size of {size[0]} × {size[1]}.") from error
-        features = network.features(probe)[:, -architecture.widths["final"] :]
-        if features.shape[1] != weight.shape[1] or _differ(features @ weight.T + bias, expected):
-            raise _not_linear(name)
-        return architecture, tensors, {"weight": weight.numpy(), "bias": bias.numpy()}
-
-
-def _refuse_resampled(name: str, body: nn.Module, source: Source) -> None:
-    """timm fits position tables to another size without a word, which makes another model."""
+    # timm fits position tables to another size without a word, which makes another model.
     own = body.state_dict()
     saved = unwrapped(source.state, [key for key, _ in body.named_parameters()], source.path)
     if any(key in saved and saved[key].numel() != own[key].numel() for key in own):
@@ -53,14 +31,29 @@ def _refuse_resampled(name: str, body: nn.Module, source: Source) -> None:
             f"The {name} in {source.path} was trained at another size than {SIDE} × {SIDE}, so it "
             "cannot be imported. Audit it on the files of `fedretina shift`."
         )
+    whole = _whole_model(name, fitted_state(name, body, source), source)
+    assign(body, tensors)
+    network, last = Network(body, source.mean, source.std), whole.get_classifier()
+
+    probe = torch.randint(256, (2, *size, 3), generator=torch.Generator())
+    with torch.inference_mode():
+        weight = last.weight.flatten(1)
+        bias = torch.zeros(len(weight)) if last.bias is None else last.bias
+        try:
+            expected = whole(network.encoder.normalized(probe))
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(f"{name} cannot take a --size of {size[0]} × {size[1]}.") from error
+        features = network.features(probe)[:, -architecture.widths["final"] :]
+        if features.shape[1] != weight.shape[1] or not expected.allclose(
+            features @ weight.T + bias, atol=1e-4 * max(1, float(expected.abs().max()))
+        ):
+            raise _not_linear(name)
+        return architecture, tensors, {"weight": weight.numpy(), "bias": bias.numpy()}
 
 
-def _whole_model(
-    name: str, state: State, source: Source, architecture: Architecture
-) -> tuple[nn.Module, Any]:
-    """The classifier as timm itself runs it, and its last layer."""
-    size: dict[str, Any] = {"img_size": SIDE} if architecture.fixed_size else {}
-    whole: Any = timm.create_model(name, num_classes=1, **size)
+def _whole_model(name: str, state: State, source: Source) -> Any:
+    """The classifier as timm itself runs it."""
+    whole = bare_model(name, classes=1)
     last = whole.get_classifier()
     if not isinstance(last, nn.Linear | nn.Conv2d):
         raise _not_linear(name)
@@ -71,13 +64,9 @@ def _whole_model(
             "top of it. Give the state dict of the whole timm model. A model with a head of its "
             "own design can be audited on the files of `fedretina shift`."
         )
-    whole = timm.create_model(name, num_classes=len(rows), **size).eval()
+    whole = bare_model(name, classes=len(rows)).eval()
     whole.load_state_dict(fitted_state(name, whole, source), strict=False)
-    return whole, whole.get_classifier()
-
-
-def _differ(found: Tensor, expected: Tensor) -> bool:
-    return not torch.allclose(found, expected, atol=1e-4 * max(1, float(expected.abs().max())))
+    return whole
 
 
 def _not_linear(name: str) -> InputError:

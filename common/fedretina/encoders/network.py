@@ -1,9 +1,9 @@
-"""A backbone in torch: from 8-bit pictures to pooled features."""
+"""A backbone in torch. An `Encoder` describes its family, and a `Network` runs any of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import timm
 import torch
@@ -12,12 +12,95 @@ from torch import Tensor, nn
 from fedretina.core.errors import InputError
 from fedretina.core.records import Tensors
 from fedretina.encoders.backbone import Architecture, Backbone
-from fedretina.encoders.families import chain_of
+from fedretina.encoders.families import ENCODERS, encoder_for
 from fedretina.settings.pipeline import SIDE, Pooling
 
-TAPPED_BLOCKS = 5
+State = Mapping[str, Tensor]
 # The s.d. of centre pooling's bell, as a share of the image's width.
 _CENTRE_SPREAD = 0.2
+
+
+class Encoder:
+    """`normalized`, the blocks, `before_pooling`, `pool` and `after_pooling` give the features."""
+
+    # The timm class whose models a subclass describes. Naming it registers the subclass.
+    family: ClassVar[type[nn.Module]]
+    # How many of the last blocks have their outputs pooled.
+    taps: ClassVar[int] = 5
+    # The name of the body's layer between the last block and pooling, if it has one.
+    last_norm: ClassVar[str] = ""
+
+    def __init_subclass__(cls) -> None:
+        ENCODERS[cls.family] = cls
+
+    def __init__(self, body: Any, mean: Sequence[float], std: Sequence[float], pooling: Pooling):
+        self.body, self.pooling, self.device = body, pooling, next(body.parameters()).device
+        self.mean, self.std = (255 * torch.tensor(each, device=self.device) for each in (mean, std))
+        # The only height and width that it takes, if it does not take any.
+        self.size = (SIDE, SIDE) if body.pretrained_cfg.get("fixed_input_size") else None
+        self.blocks = self.cut()
+
+    def cut(self) -> list[nn.Module]:
+        """The body as blocks that run one after another."""
+        raise NotImplementedError
+
+    def normalized(self, pictures: Tensor) -> Tensor:
+        """From images × rows × columns × RGB or grey, in 0–255, to the first block's input."""
+        return ((pictures - self.mean) / self.std).permute(0, 3, 1, 2)
+
+    def as_map(self, outputs: Tensor) -> Tensor:
+        """Views a block's output as images × channels × rows × columns."""
+        return outputs
+
+    def before_pooling(self, outputs: Tensor) -> Tensor:
+        return self.body.get_submodule(self.last_norm)(outputs) if self.last_norm else outputs
+
+    def pool(self, outputs: Tensor) -> Tensor:
+        columns = self.as_map(outputs).mean(2, dtype=torch.float32)
+        return (columns * self.column_weights(columns.shape[2])).sum(2)
+
+    def after_pooling(self, pooled: Tensor) -> Tensor:
+        return pooled
+
+    def column_weights(self, count: int) -> Tensor:
+        """They sum to 1. Centre pooling favours the middle, where a B-scan has its fovea."""
+        offsets = (torch.arange(count, device=self.device) + 0.5) / count - 0.5
+        spread = _CENTRE_SPREAD if self.pooling == "centre" and self.blocks[1:] else math.inf
+        return torch.softmax(-((offsets / spread) ** 2) / 2, dim=0)
+
+    def final_map(self, outputs: Tensor) -> Tensor:
+        """From one image's last block, a map whose weighted mean is the final features."""
+        return self.as_map(self.before_pooling(outputs))
+
+    def freeze(self, kind: torch.dtype) -> None:
+        """Rewrites the body to give the same features sooner. It can then never train."""
+        self.body.requires_grad_(False)
+        # Autocast would convert these weights again for every batch.
+        for module in nn.ModuleList(self.blocks).modules():
+            if isinstance(module, nn.Conv2d | nn.Linear):
+                module.to(kind)
+
+
+class Uncut(Encoder):
+    """A model of no known family is one block, and does its own pooling."""
+
+    family = nn.Module
+
+    def cut(self) -> list[nn.Module]:
+        trunk = nn.Module()
+        trunk.forward = self.body.forward_features
+        return [trunk]
+
+    def pool(self, outputs: Tensor) -> Tensor:
+        return self.body.forward_head(outputs, pre_logits=True)  # type: ignore[no-any-return]
+
+
+def linked(stem: list[Any], stages: Iterable[tuple[list[Any], Any]]) -> list[nn.Module]:
+    """Joins the stem, and each stage's entrance, to the block that follows it."""
+    blocks: list[nn.Module] = []
+    for entrance, (first, *others) in stages:
+        blocks += [nn.Sequential(*([] if blocks else stem), *entrance, first), *others]
+    return blocks
 
 
 class Network:
@@ -28,19 +111,15 @@ class Network:
         std: Sequence[float],
         pooling: Pooling = "mean",
     ) -> None:
-        self.body = body.eval()
-        self.chain = chain_of(body)
-        self.pooling = pooling
-        self.device = next(body.parameters()).device
-        self._mean = 255 * torch.tensor(mean, device=self.device)
-        self._std = 255 * torch.tensor(std, device=self.device)
+        self.body, self._colours = body.eval(), {"mean": mean, "std": std}
+        self.encoder = encoder_for(body)(body, mean, std, pooling)
+        self.device = self.encoder.device
 
     @classmethod
     def load(cls, backbone: Backbone, device: str, pooling: Pooling) -> Self:
         architecture = backbone.spec.architecture
-        body = bare_model(architecture.name)
+        body = bare_model(architecture.name, device=device)
         assign(body, backbone.tensors())
-        body.to(choose_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
         return cls(body, architecture.mean, architecture.std, pooling)
 
     def features(self, pictures: Tensor) -> Tensor:
@@ -48,48 +127,33 @@ class Network:
         earlier, activations = self.up_to_last_block(pictures)
         return torch.cat([*earlier, self.last_block(activations)], dim=1)
 
-    def normalized(self, pictures: Tensor) -> Tensor:
-        """From images × rows × columns × RGB in 0–255 to the first block's input."""
-        return ((pictures.to(self.device) - self._mean) / self._std).permute(0, 3, 1, 2)
-
     def up_to_last_block(self, pictures: Tensor) -> tuple[list[Tensor], Tensor]:
         """The earlier blocks' pooled outputs, and the last block's input."""
-        values, pooled = self.normalized(pictures), []
-        for left, block in zip(
-            range(len(self.chain.blocks), 1, -1), self.chain.blocks, strict=False
-        ):
+        encoder, pooled = self.encoder, []
+        values = encoder.normalized(pictures.to(self.device, non_blocking=True))
+        for number, block in enumerate(encoder.blocks[:-1]):
             values = block(values)
-            if left <= TAPPED_BLOCKS:
-                pooled.append(self.pool(values))
+            if len(encoder.blocks) - number <= encoder.taps:
+                pooled.append(encoder.pool(values))
         return pooled, values
 
     def last_block(self, activations: Tensor) -> Tensor:
-        outputs = self.chain.blocks[-1](activations).float()
+        encoder = self.encoder
+        outputs = encoder.blocks[-1](activations).float()
         with torch.autocast(self.device.type, enabled=False):
-            return self.chain.after_pooling(self.pool(self.chain.before_pooling(outputs)))
+            return encoder.after_pooling(encoder.pool(encoder.before_pooling(outputs)))
 
-    def pool(self, outputs: Tensor) -> Tensor:
-        columns = self.chain.as_map(outputs).mean(2, dtype=torch.float32)
-        return (columns * self.column_weights(columns.shape[2])).sum(2)
-
-    def column_weights(self, count: int) -> Tensor:
-        """They sum to 1. Centre pooling favours the middle, where a B-scan has its fovea."""
-        offsets = (torch.arange(count, device=self.device) + 0.5) / count - 0.5
-        spread = _CENTRE_SPREAD if self.pooling == "centre" else math.inf
-        return torch.softmax(-((offsets / spread) ** 2) / 2, dim=0)
-
-    def architecture(self, name: str, mean: Sequence[float], std: Sequence[float]) -> Architecture:
+    def architecture(self, name: str) -> Architecture:
         with torch.inference_mode():
             earlier, activations = self.up_to_last_block(torch.zeros(1, SIDE, SIDE, 3))
             final = self.last_block(activations).shape[1]
-        before = {id(p) for block in self.chain.blocks[:-1] for p in block.parameters()}
+        before = {id(p) for block in self.encoder.blocks[:-1] for p in block.parameters()}
         last = [key for key, p in self.body.named_parameters() if id(p) not in before]
         return Architecture(
             name=name,
-            mean=mean,
-            std=std,
+            **self._colours,
             widths={"final": final, "blocks": final + sum(block.shape[1] for block in earlier)},
-            fixed_size=_has_fixed_size(name),
+            fixed_size=self.encoder.size is not None,
             last_block=tuple(last) if before else (),
         )
 
@@ -97,14 +161,12 @@ class Network:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=precision == "bfloat16")
 
 
-def bare_model(name: str) -> nn.Module:
-    """The architecture without a classifier; its weights are random until they are assigned."""
-    size = {"img_size": SIDE} if _has_fixed_size(name) else {}
-    return timm.create_model(name, pretrained=False, num_classes=0, **size)  # type: ignore[arg-type]
-
-
-def _has_fixed_size(name: str) -> bool:
-    return bool(getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False))
+def bare_model(name: str, classes: int = 0, device: str | None = None) -> Any:
+    """The architecture, by default without a classifier. Its weights are random until assigned."""
+    fixed = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
+    size: dict[str, Any] = {"img_size": SIDE} if fixed else {}
+    body: Any = timm.create_model(name, num_classes=classes, **size)
+    return body.to(choose_device(device), memory_format=torch.channels_last) if device else body
 
 
 def tensors_of(module: nn.Module) -> Tensors:

@@ -28,17 +28,13 @@ DEFAULT_TAGS = {
     "mixer_l16_224": "goog_in21k",
 }
 
-_MICROSOFT = re.compile(
+TRANSFORMERS_NAME = re.compile(
     r"microsoft/(?:resnet-(?P<depth>\d+)|(?P<swin>swin-[a-z]+-patch4-window\d+-\d+)(?:-in22k)?)"
 )
 
 
-def is_transformers_name(model: str) -> bool:
-    return _MICROSOFT.fullmatch(model) is not None
-
-
 def architecture_name(model: str) -> str:
-    if found := _MICROSOFT.fullmatch(model):
+    if found := TRANSFORMERS_NAME.fullmatch(model):
         return found["swin"].replace("-", "_") if found["swin"] else f"resnet{found['depth']}"
     return model.partition(".")[0]
 

@@ -2,26 +2,30 @@
 
 import json
 import sys
+import zipfile
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
+import torch
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError
+from timm.models import clean_state_dict
 from torch import nn
 
 from fedretina.core.errors import WeightsError, examples
 from fedretina.core.records import Tensors
 from fedretina.encoders.backbone import Architecture, Colour, open_backbone
-from fedretina.encoders.network import Network, bare_model, tensors_of
+from fedretina.encoders.network import Network, State, bare_model, tensors_of
 from fedretina.encoders.published import (
+    TRANSFORMERS_NAME,
     architecture_name,
     hub_file,
-    is_transformers_name,
     published_config,
 )
-from fedretina.encoders.state_files import State, read_state, unwrapped
 from fedretina.encoders.transformers import (
     read_transformers_folder,
     require_transformers,
@@ -29,6 +33,9 @@ from fedretina.encoders.transformers import (
 )
 
 _WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")
+_TORCH_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".tar")
+# The copies that timm's own loader prefers in a checkpoint that holds several.
+_PREFERRED = ("state_dict_ema", "model_ema", "state_dict", "model")
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ def read_source(model: str, weights: Path | None, *, download: bool) -> Source:
 
 
 def _published(model: str, timm_repository: str | None, download: bool) -> Path:
-    if is_transformers_name(model):
+    if TRANSFORMERS_NAME.fullmatch(model):
         require_transformers(model)  # before a long download
         for name in ("config.json", "preprocessor_config.json"):
             hub_file(model, model, [name], download=download)
@@ -65,7 +72,7 @@ def _published(model: str, timm_repository: str | None, download: bool) -> Path:
 
 
 def _read_file(path: Path) -> tuple[State, dict[str, Any]]:
-    state = with_timm_keys(read_state(path))
+    state = with_timm_keys(_read_state(path))
     # Only a file that fedretina wrote says how its weights were normalised.
     with suppress(SafetensorError, TypeError, KeyError, ValueError):
         return state, open_backbone(path).spec.architecture.model_dump()
@@ -95,19 +102,52 @@ def _settings(path: Path) -> dict[str, Any]:
         raise WeightsError(f"Cannot read {path}: {error}.") from None
 
 
-def read_checkpoint(
-    model: str, weights: Path | None, *, download: bool
-) -> tuple[Architecture, Tensors]:
-    return adopt(architecture_name(model), read_source(model, weights, download=download))
+def _read_state(path: Path) -> State:
+    """However a training script wrapped the tensors. Runs no pickle."""
+    try:
+        if path.suffix in _TORCH_SUFFIXES or zipfile.is_zipfile(path):
+            saved = torch.load(path, map_location="cpu", weights_only=True)
+            copies = (saved.get(key) for key in _PREFERRED)
+            saved = next((copy for copy in copies if isinstance(copy, Mapping)), saved)
+        else:
+            saved = safetensors.torch.load_file(path)
+        return dict(_flattened(saved))
+    except Exception as error:  # Each file format fails in a way of its own.
+        raise WeightsError(
+            f"{path} is not a weights file that can be read safely. Give a .safetensors file, "
+            "or what torch.save(model.state_dict(), FILE) writes."
+        ) from error
 
 
-def adopt(name: str, source: Source) -> tuple[Architecture, Tensors]:
+def _flattened(saved: Mapping[object, object]) -> Iterator[tuple[str, torch.Tensor]]:
+    for key, value in clean_state_dict({str(k): v for k, v in saved.items()}).items():
+        if isinstance(value, torch.Tensor):
+            yield key, value
+        elif isinstance(value, Mapping):
+            yield from ((f"{key}.{name}", tensor) for name, tensor in _flattened(value))
+
+
+def adopt(model: str, source: Source) -> tuple[Architecture, Tensors]:
     """The architecture's backbone, with every one of its weights taken from the source."""
-    body = bare_model(name)
+    body = bare_model(name := architecture_name(model))
     state = fitted_state(name, body, source)
     tensors = {key: state[key].detach().float().contiguous().numpy() for key in tensors_of(body)}
-    network = Network(body, source.mean, source.std)
-    return network.architecture(name, source.mean, source.std), tensors
+    return Network(body, source.mean, source.std).architecture(name), tensors
+
+
+def unwrapped(state: State, wanted: Collection[str], source: Path) -> State:
+    """The tensors under whichever prefix, such as `model.`, holds all of the wanted names."""
+    anchor = next(iter(wanted))
+    candidates = (key.removesuffix(anchor) for key in state if key.endswith(anchor))
+    prefixes = [prefix for prefix in candidates if all(prefix + key in state for key in wanted)]
+    if not prefixes or "" in prefixes:
+        return state
+    if len(prefixes) > 1:
+        raise WeightsError(
+            f"{source} holds several models ({examples(prefixes)}). Save the state dict of the "
+            "one that you mean in a file of its own."
+        )
+    return {k.removeprefix(prefixes[0]): v for k, v in state.items() if k.startswith(prefixes[0])}
 
 
 def fitted_state(name: str, body: nn.Module, source: Source) -> State:

@@ -10,7 +10,7 @@ import timm
 import torch
 
 from fedretina.core.errors import WeightsError, examples
-from fedretina.encoders.state_files import State
+from fedretina.encoders.network import State
 
 
 def require_transformers(model: str) -> ModuleType:

@@ -14,7 +14,6 @@ from fedretina.core.progress import Progress
 from fedretina.core.records import Array
 from fedretina.data.screening import unreadable
 from fedretina.encoders.backbone import Backbone
-from fedretina.encoders.frozen import FrozenNetwork
 from fedretina.encoders.network import Network
 from fedretina.features.cache import Layer, Sample
 from fedretina.imaging.picture import Picture, UnreadableImageError
@@ -44,8 +43,8 @@ def extract(
         views.setdefault(picture, []).append(view)
     pictures = list(views)
     progress(_STAGE, 0, len(pictures))
-    network = FrozenNetwork.load(backbone, device, pipeline.pooling)
-    network.freeze(pipeline.precision)
+    network = Network.load(backbone, device, pipeline.pooling)
+    network.encoder.freeze(getattr(torch, pipeline.precision))
     size = _BATCH[network.device.type]
     failures: dict[str, str] = {}
 

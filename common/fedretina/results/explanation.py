@@ -1,17 +1,18 @@
-"""Pictures of where in an image a model found its evidence."""
+"""Pictures of a model's evidence. The head is linear in pooled outputs, so the maps are exact."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
+import torch
+from torch import Tensor
 
 from fedretina.core.errors import InputError
 from fedretina.core.progress import Progress, silent
 from fedretina.core.records import Array
 from fedretina.data.screening import unreadable
-from fedretina.encoders.activation_maps import activation_maps
-from fedretina.encoders.network import Network
+from fedretina.encoders.network import Encoder, Network
 from fedretina.imaging.graham import kept_lines
 from fedretina.imaging.picture import Picture, UnreadableImageError
 from fedretina.imaging.png import png_names, save_png
@@ -62,7 +63,7 @@ def _explained(model: StoredModel, network: Network, picture: Picture) -> Array:
     pipeline = model.card.pipeline
     (image,) = viewed(picture, pipeline.modality, max(pipeline.size), [CLEAN], whole=pipeline.whole)
     pixels = preprocess(image, pipeline)
-    maps = activation_maps(network, model.head.weight, pixels)
+    maps = activation_maps(network.encoder, model.head.weight, pixels)
     probabilities = probabilities_of((maps.mean(axis=(1, 2)) + model.head.bias)[None])
     predicted = int(decide(probabilities, model.card.threshold)[0])
     # What all classes share moves no probability.
@@ -92,3 +93,47 @@ def _in_place(
         stretched, heat = heat, np.zeros(image.shape[:2])
         heat[np.ix_(rows, columns)] = cv2.resize(stretched, (int(columns.sum()), int(rows.sum())))
     return viewed(picture, pipeline.modality, _SHOWN_SIDE, [CLEAN], whole=pipeline.whole)[0], heat
+
+
+@torch.inference_mode()
+def activation_maps(encoder: Encoder, head_weight: Array, pixels: Array) -> Array:
+    """Classes × rows × columns, over the input. A map's mean plus its class's bias is its logit."""
+    weight = torch.tensor(head_weight)
+    total = torch.zeros(len(weight), *pixels.shape[:2], dtype=torch.float64)
+    # The head's columns are the tail end of the tapped features, so they are used from the back.
+    for features in reversed(_tapped(encoder, torch.tensor(pixels, device=encoder.device)[None])):
+        weight, own = weight[:, : -len(features)], weight[:, -len(features) :]
+        scores = torch.einsum("kc,cyx->kyx", own.double(), features.cpu().double())
+        shares = encoder.column_weights(scores.shape[2]).cpu().double()
+        pooled = (scores.mean(1) @ shares)[:, None, None]
+        # Only departures from the pooled value are weighted, or the weights themselves would show.
+        total += pooled + _stretched((scores - pooled) * shares * len(shares), *pixels.shape[:2])
+        if not weight.numel():
+            break
+    return total.numpy()
+
+
+def _tapped(encoder: Encoder, pictures: Tensor) -> list[Tensor]:
+    """Each tapped block's features before pooling, as channels × rows × columns."""
+    outputs = [encoder.normalized(pictures)]
+    for block in encoder.blocks:
+        outputs = [*outputs, block(outputs[-1])][-min(encoder.taps, len(encoder.blocks)) :]
+    features = encoder.final_map(outputs[-1])
+    expected = encoder.after_pooling(encoder.pool(encoder.before_pooling(outputs[-1])))
+    if features.ndim == 4 and features.shape[1] == expected.shape[1]:
+        pooled = features.mean(2) @ encoder.column_weights(features.shape[3])
+        if (pooled - expected).norm() <= 1e-4 * expected.norm():
+            return [*(encoder.as_map(each)[0] for each in outputs[:-1]), features[0]]
+    raise InputError(
+        "This model's features are not averages over the image, so it has no activation map. "
+        "ResNet, ConvNeXt, Swin and MLP-Mixer models have one."
+    )
+
+
+def _stretched(maps: Tensor, height: int, width: int) -> Tensor:
+    """Enlarges each cell to the pixels that it covers, keeping the mean."""
+    down, across = (
+        torch.eye(cells).double().repeat_interleave(pixels, 0).reshape(pixels, cells, cells).mean(1)
+        for cells, pixels in zip(maps.shape[1:], (height, width), strict=True)
+    )
+    return down @ maps @ across.T

@@ -12,7 +12,7 @@ import torch
 from fedretina.core.machine import usable_cores
 from fedretina.core.rows import Rows
 from fedretina.encoders.backbone import Architecture
-from fedretina.encoders.network import Network, bare_model, choose_device
+from fedretina.encoders.network import Network, bare_model
 from fedretina.encoders.published import architecture_name
 from fedretina.imaging.picture import Picture
 from fedretina.imaging.preprocess import network_inputs
@@ -96,9 +96,9 @@ def _training_seconds(cell: Cell, trial: _Trial, images: int) -> float:
 
 def _try(settings: Settings, pictures: Sequence[Picture]) -> _Trial:
     name, plain = architecture_name(settings.model), (0.5, 0.5, 0.5)
-    body = bare_model(name).to(choose_device(settings.device), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    body = bare_model(name, device=settings.device)
     network = Network(body, plain, plain)
-    architecture = network.architecture(name, plain, plain)
+    architecture = network.architecture(name)
     pipeline: Pipeline = settings.pipeline(fixed_size=architecture.fixed_size)
 
     def read() -> None:

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-from fedretina.encoders.frozen import FrozenNetwork
 from fedretina.encoders.network import Network, bare_model
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -30,8 +29,8 @@ def test_freezing_changes_no_feature(name, channels):
     pictures = torch.randint(256, (2, 64, 96, channels), dtype=torch.uint8)
     with torch.no_grad():
         expected = Network(body, MEAN, STD, "centre").features(pictures.expand(-1, -1, -1, 3))
-        frozen = FrozenNetwork(body, MEAN, STD, "centre")
-        frozen.freeze("float32")
+        frozen = Network(body, MEAN, STD, "centre")
+        frozen.encoder.freeze(torch.float32)
         np.testing.assert_allclose(frozen.features(pictures), expected, rtol=1e-3, atol=1e-4)
 
 
@@ -40,4 +39,4 @@ def test_centre_pooling_is_a_bell_across_the_width():
     # Five columns lie at 0, ±1 and ±2 standard deviations.
     bell = np.exp(-np.array([4, 1, 0, 1, 4]) / 2)
     columns = torch.eye(5).reshape(5, 1, 1, 5).expand(-1, -1, 3, -1)
-    np.testing.assert_allclose(network.pool(columns)[:, 0], bell / bell.sum(), rtol=1e-6)
+    np.testing.assert_allclose(network.encoder.pool(columns)[:, 0], bell / bell.sum(), rtol=1e-6)

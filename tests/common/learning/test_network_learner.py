@@ -91,13 +91,13 @@ def test_the_last_block_has_the_authors_count_of_parameters(resnet18):
 def test_each_family_takes_a_training_step(name, tmp_path):
     torch.manual_seed(0)
     body = bare_model(name)
-    architecture = Network(body, GREY, GREY).architecture(name, GREY, GREY)
+    architecture = Network(body, GREY, GREY).architecture(name)
     save_backbone(tmp_path / "random", architecture, tensors_of(body))
     backbone = open_backbone(tmp_path / "random")
     pictures = torch.randint(256, (1, 224, 224, 3))
     with torch.no_grad():
         network = Network(body, GREY, GREY)
-        own = body(network.normalized(pictures))
+        own = body(network.encoder.normalized(pictures))
         np.testing.assert_allclose(network.features(pictures)[:, -own.shape[1] :], own, atol=1e-4)
 
     learner, start, _ = learner_of(backbone, 224, 2, scope="all", model=name)

@@ -5,12 +5,11 @@ from PIL import Image
 
 from clinic_files import identify
 from fedretina.core.errors import DataError, InputError
-from fedretina.encoders.activation_maps import activation_maps
 from fedretina.encoders.network import Network
 from fedretina.imaging.preprocess import network_inputs
 from fedretina.learning.model import StoredModel, logits_of
 from fedretina.results import explanation
-from fedretina.results.explanation import write_explanations
+from fedretina.results.explanation import activation_maps, write_explanations
 from fedretina.settings.pipeline import CLEAN
 from random_models import random_model
 
@@ -23,7 +22,7 @@ def pictures(oct_sites):
 def maps_of(model, picture):
     (pixels,) = network_inputs(picture, model.card.pipeline, [CLEAN])
     network = Network.load(model.backbone, "cpu", model.card.pipeline.pooling)
-    return activation_maps(network, model.head.weight, pixels), network, pixels
+    return activation_maps(network.encoder, model.head.weight, pixels), network, pixels
 
 
 @pytest.mark.parametrize(
@@ -51,7 +50,9 @@ def test_final_features_give_the_classic_map(tmp_path, pictures):
     model = random_model(tmp_path, "resnet18", preprocess="retina", features="final")
     maps, network, pixels = maps_of(model, pictures[0])
     with torch.inference_mode():
-        last = network.body.forward_features(network.normalized(torch.tensor(pixels)[None]))[0]
+        last = network.body.forward_features(
+            network.encoder.normalized(torch.tensor(pixels)[None])
+        )[0]
     expected = np.tensordot(model.head.weight, last.numpy(), 1).repeat(32, 1).repeat(32, 2)
     np.testing.assert_allclose(maps, expected, atol=1e-4)
 

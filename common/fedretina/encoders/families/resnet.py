@@ -1,4 +1,4 @@
-"""Rewrites a network that will never train, to compute the same features sooner."""
+"""ResNets, and how one that will never train is rewritten to run sooner."""
 
 from itertools import pairwise
 from typing import Any
@@ -8,39 +8,29 @@ from timm.models import ResNet
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from fedretina.encoders.families import chain_of
-from fedretina.encoders.network import Network
+from fedretina.encoders.network import Encoder, linked
 
 
-class FrozenNetwork(Network):
-    """For extraction only: its tensors no longer have the backbone's names or values."""
+class ResNetEncoder(Encoder):
+    family = ResNet
 
-    _grey_stem: "_Stem | None" = None
-
-    def freeze(self, precision: str) -> None:
-        self.body.requires_grad_(False)
-        kind = torch.bfloat16 if precision == "bfloat16" else torch.float32
-        if isinstance(self.body, ResNet):
-            _fold_batchnorm(self.body)
-            if isinstance(first := self.body.conv1, nn.Conv2d):
-                self._grey_stem = _Stem(first, self._mean, self._std, kind)
-                self.body.conv1 = self._grey_stem  # type: ignore[assignment]
-            self.chain = chain_of(self.body)
-        # Autocast would convert these weights again for every batch.
-        for block in self.chain.blocks:
-            for module in block.modules():
-                if isinstance(module, nn.Conv2d | nn.Linear):
-                    module.to(kind)
-        if isinstance(self.body, ResNet) and self.device.type == "cpu" and _can_pack(kind):
-            _pack_convolutions(self.body)
-            self.chain = chain_of(self.body)
+    def cut(self) -> list[nn.Module]:
+        stem = [self.body.conv1, self.body.bn1, self.body.act1, self.body.maxpool]
+        return linked(stem, [([], self.body.get_submodule(f"layer{n}")) for n in range(1, 5)])
 
     def normalized(self, pictures: Tensor) -> Tensor:
-        """Also takes grey pictures, with one channel."""
-        pictures = pictures.to(self.device, non_blocking=True)
-        if pictures.shape[3] == 1 and self._grey_stem:
+        if pictures.shape[3] == 1 and isinstance(self.body.conv1, _Stem):
             return pictures.permute(0, 3, 1, 2)
         return super().normalized(pictures)
+
+    def freeze(self, kind: torch.dtype) -> None:
+        _fold_batchnorm(self.body.requires_grad_(False))
+        if isinstance(self.body.conv1, nn.Conv2d):
+            self.body.conv1 = _Stem(self.body.conv1, self.mean, self.std, kind)
+        self.blocks = self.cut()
+        super().freeze(kind)
+        if self.device.type == "cpu" and _can_pack(kind):
+            _pack_convolutions(self.body)
 
 
 class _Stem(nn.Module):
