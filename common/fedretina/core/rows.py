@@ -1,26 +1,30 @@
 """Equally shaped rows on disk, found by key, and read through a memory map.
 
-Rows are only ever appended, under a lock, and a row's key is written after its values have
-reached the disk. So readers need no lock, and a killed writer leaves only a tail without a
-key, which the next writer overwrites.
+Rows are only ever appended, under a lock, and a row's key is written after its values and its
+check have reached the disk. So readers need no lock, and a killed writer leaves only a tail
+without a key. The check covers the layout, the key and the values: whichever file is damaged,
+the row fails it, and counts as missing.
 """
 
 import json
+import math
 import os
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from filelock import FileLock
 
+from fedretina.core.errors import RunError
 from fedretina.core.records import Array
-from fedretina.core.storage import write_atomically
+from fedretina.core.storage import write_atomically, writing_to
 
 KEY_BYTES = 32
 _KEY = f"S{KEY_BYTES}"
-_ABSENT = np.iinfo(np.intp).max
+_CHECK = np.dtype("<u4")
+_ABSENT = -1
 _CHUNK_KEYS = 2**16
 _CHUNK_ROWS = 1024
 
@@ -31,6 +35,8 @@ class Rows:
 
     values: Array
     numbers: Array
+    # Raises if any of these rows of `values` is damaged.
+    verify: Callable[[Array], None] | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -40,13 +46,15 @@ class Rows:
         return int(self.values.shape[1])
 
     def take(self, positions: Array | slice) -> Array:
+        if self.verify:
+            self.verify(self.numbers[positions])
         return np.asarray(self.values[self.numbers[positions]])
 
     def select(self, positions: Array | slice) -> "Rows":
-        return Rows(self.values, self.numbers[positions])
+        return Rows(self.values, self.numbers[positions], self.verify)
 
     def last_columns(self, width: int) -> "Rows":
-        return Rows(self.values[:, -width:], self.numbers)
+        return Rows(self.values[:, -width:], self.numbers, self.verify)
 
     def chunks(self) -> Iterator[tuple[slice, Array]]:
         """The rows in float64, in which every sum over images is taken."""
@@ -55,70 +63,136 @@ class Rows:
             yield part, self.take(part).astype(np.float64)
 
 
+class _Layout:
+    """The type and shape of every row of a store."""
+
+    def __init__(self, text: bytes) -> None:
+        stated = json.loads(text)
+        self.text, self._seed = text, zlib.crc32(text)
+        self.kind, self.shape = np.dtype(stated["dtype"]), tuple(stated["shape"])
+        self.row_bytes = int(self.kind.itemsize * math.prod(self.shape))
+
+    def check(self, key: bytes, values: bytes) -> int:
+        """Never 0, which is what a row without a check has."""
+        return zlib.crc32(values, zlib.crc32(key, self._seed)) or 1
+
+
 class RowStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._keys, self._values = folder / "keys.bin", folder / "values.bin"
-        self._layout = folder / "layout.json"
+        self._checks, self._layout = folder / "checks.bin", folder / "layout.json"
 
     def missing(self, keys: Sequence[bytes]) -> list[int]:
-        """The position of the first of each key that has no row yet."""
-        absent = np.flatnonzero(self._find(keys) == _ABSENT)
+        """The position of the first of each key that has no sound row."""
+        absent = np.flatnonzero(self._find(keys, self._stored_layout())[0] == _ABSENT)
         return sorted({keys[position]: int(position) for position in absent[::-1]}.values())
 
     def append(self, keys: Sequence[bytes], rows: Array) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._folder / "lock"):
-            if not self._layout.exists():
-                layout = {"dtype": rows.dtype.str, "shape": rows.shape[1:]}
-                write_atomically(self._layout, json.dumps(layout).encode())
-            count = self._count()
-            _write_at(self._values, count * rows[0].nbytes, rows.tobytes())
-            _write_at(self._keys, count * KEY_BYTES, b"".join(keys))
+        layout = _Layout(json.dumps({"dtype": rows.dtype.str, "shape": rows.shape[1:]}).encode())
+        checks = [layout.check(key, row.tobytes()) for key, row in zip(keys, rows, strict=True)]
+        with writing_to(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self._folder / "lock"):
+                if not (stored := self._stored_layout()) or stored.text != layout.text:
+                    write_atomically(self._layout, layout.text)
+                # Even values that have lost their keys stay: a reader may have them mapped.
+                end = max(_count(self._keys, KEY_BYTES), _count(self._values, layout.row_bytes))
+                _write_at(self._values, end * layout.row_bytes, rows.tobytes())
+                _write_at(self._checks, end * _CHECK.itemsize, np.array(checks, _CHECK).tobytes())
+                _write_at(self._keys, end * KEY_BYTES, b"".join(keys))
 
     def rows(self, keys: Sequence[bytes]) -> Rows:
-        numbers, (kind, shape) = self._numbers(keys), self._row_layout()
-        values = np.memmap(self._values, kind, "r", shape=(self._count(), *shape))
-        return Rows(np.asarray(values), numbers)
+        """They are checked now and whenever they are taken, since a run may hold them for hours."""
+        layout, numbers, checks = self._require(keys)
+        known, first = np.unique(numbers, return_index=True)
+        own_keys = np.array(keys, _KEY)[first]
+
+        def verify(taken: Array) -> None:
+            at = np.searchsorted(known, np.ravel(taken))
+            if None in self._read(layout, known[at], own_keys[at], checks[first[at]]):
+                raise self._damaged()
+
+        shape = (int(numbers.max(initial=0)) + 1, *layout.shape)
+        return Rows(
+            np.asarray(np.memmap(self._values, layout.kind, "r", shape=shape)), numbers, verify
+        )
 
     def copy_out(self, keys: Sequence[bytes], width: int, path: Path) -> None:
         """Writes the last `width` values of these rows side by side, and maps nothing to do so."""
-        numbers, (kind, (columns,)) = self._numbers(keys), self._row_layout()
-        size, starts = width * kind.itemsize, ((numbers + 1) * columns - width) * kind.itemsize
-        with self._values.open("rb") as source, path.open("wb", buffering=2**20) as copy:
-            copy.writelines(os.pread(source.fileno(), size, start) for start in starts.tolist())
+        layout, numbers, checks = self._require(keys)
+        with path.open("wb", buffering=2**20) as copy:
+            for row in self._read(layout, numbers, np.array(keys, _KEY), checks):
+                if row is None:
+                    raise self._damaged()
+                copy.write(row[-width * layout.kind.itemsize :])
 
-    def _row_layout(self) -> tuple[np.dtype[Any], list[int]]:
-        layout = json.loads(self._layout.read_text())
-        return np.dtype(layout["dtype"]), layout["shape"]
+    def _stored_layout(self) -> _Layout | None:
+        """Damage that still parses gives a layout under which no row passes its check."""
+        try:
+            layout = _Layout(self._layout.read_bytes())
+        except (FileNotFoundError, ValueError, TypeError, KeyError, SyntaxError, OverflowError):
+            return None
+        return layout if layout.row_bytes > 0 else None
 
-    def _count(self) -> int:
-        return self._keys.stat().st_size // KEY_BYTES if self._keys.exists() else 0
+    def _require(self, keys: Sequence[bytes]) -> tuple[_Layout, Array, Array]:
+        layout = self._stored_layout()
+        numbers, checks = self._find(keys, layout)
+        if layout is None or (numbers == _ABSENT).any():
+            raise self._damaged()
+        return layout, numbers, checks
 
-    def _numbers(self, keys: Sequence[bytes]) -> Array:
-        if ((numbers := self._find(keys)) == _ABSENT).any():
-            raise KeyError(f"{self._folder} lacks rows that were in it. Was it deleted meanwhile?")
-        return numbers
+    def _damaged(self) -> RunError:
+        return RunError(
+            f"Rows of the cache in {self._folder} were damaged or deleted while in use. Run the "
+            "command again: it computes them anew."
+        )
 
-    def _find(self, keys: Sequence[bytes]) -> Array:
-        """Each key's row. The store's keys pass by in pieces, since they may be very many."""
+    def _find(self, keys: Sequence[bytes], layout: _Layout | None) -> tuple[Array, Array]:
+        """Each key's row and check. The store's keys pass by in pieces: they may be very many."""
         wanted, index = np.unique(np.array(keys, _KEY), return_inverse=True)
-        numbers, count = np.full(len(wanted), _ABSENT), self._count() if keys else 0
+        numbers, checks = np.full(len(wanted), _ABSENT), np.zeros(len(wanted), _CHECK)
+        if not (keys and layout):
+            return numbers[index], checks[index]
+        sizes = KEY_BYTES, _CHECK.itemsize, layout.row_bytes
+        count = min(map(_count, (self._keys, self._checks, self._values), sizes))
         for start in range(0, count, _CHUNK_KEYS):
-            stored = np.fromfile(
-                self._keys, _KEY, min(_CHUNK_KEYS, count - start), offset=start * KEY_BYTES
-            )
+            size = min(_CHUNK_KEYS, count - start)
+            stored = np.fromfile(self._keys, _KEY, size, offset=start * KEY_BYTES)
+            stated = np.fromfile(self._checks, _CHECK, size, offset=start * _CHECK.itemsize)
             nearest = np.searchsorted(wanted, stored).clip(max=len(wanted) - 1)
-            hits = np.flatnonzero(wanted[nearest] == stored)
-            # Two writers may have added one key. Its first row wins, so a result never changes.
-            np.minimum.at(numbers, nearest[hits], start + hits)
-        return np.asarray(numbers[index])
+            hits = np.flatnonzero((wanted[nearest] == stored) & (stated != 0))
+            read = self._read(layout, start + hits, stored[hits], stated[hits])
+            sound = hits[np.fromiter((row is not None for row in read), bool)]
+            # Two writers may have added one key. Its first sound row wins, so no result changes.
+            sound = sound[np.unique(nearest[sound], return_index=True)[1]]
+            sound = sound[numbers[nearest[sound]] == _ABSENT]
+            numbers[nearest[sound]], checks[nearest[sound]] = start + sound, stated[sound]
+        return numbers[index], checks[index]
+
+    def _read(
+        self, layout: _Layout, numbers: Array, keys: Array, checks: Array
+    ) -> Iterator[bytes | None]:
+        """Each row's values, or None if it fails its check. A map would crash on a short file."""
+        if not self._values.exists():
+            yield from [None] * len(numbers)
+            return
+        size = layout.row_bytes
+        with self._values.open("rb", buffering=0) as file:
+            for number, key, check in zip(numbers, keys.view(f"V{KEY_BYTES}"), checks, strict=True):
+                row = os.pread(file.fileno(), size, int(number) * size)
+                yield row if layout.check(key, row) == check else None
+
+
+def _count(path: Path, size: int) -> int:
+    return path.stat().st_size // size if path.exists() else 0
 
 
 def _write_at(path: Path, offset: int, content: bytes) -> None:
-    path.touch()
-    with path.open("r+b") as file:
-        file.seek(offset)
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+    with writing_to(path):
+        path.touch()
+        with path.open("r+b") as file:
+            file.seek(offset)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())

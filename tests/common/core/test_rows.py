@@ -5,9 +5,12 @@ import time
 from unittest import mock
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from damage import DAMAGES
+from fedretina.core.errors import RunError
 from fedretina.core.rows import RowStore
 from numbered_rows import keys, rows, write
 
@@ -49,7 +52,7 @@ def test_concurrent_writers_lose_and_mix_nothing(tmp_path):
     assert_holds(tmp_path, range(800))
 
 
-def test_a_torn_write_is_ignored_and_then_overwritten(tmp_path):
+def test_a_torn_write_is_ignored(tmp_path):
     write(tmp_path, 0, 5)
     for name, size in (("values.bin", 1777), ("keys.bin", 13)):
         with (tmp_path / name).open("ab") as file:
@@ -85,3 +88,73 @@ def test_finding_and_copying_agree_with_a_dictionary(tmp_path_factory, stored, a
             RowStore(folder).copy_out(keys(present), 2, folder / "copy")
             copied = np.fromfile(folder / "copy", np.float32).reshape(-1, 2)
             assert copied.tolist() == [known[number] for number in present]
+
+
+FILES = ["values.bin", "keys.bin", "checks.bin", "layout.json"]
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize("name", FILES)
+def test_damaged_rows_are_missing_unreadable_and_then_replaced(tmp_path, name, damage):
+    write(tmp_path, 0, 20)
+    store, wanted = RowStore(tmp_path), keys(range(20))
+    DAMAGES[damage](tmp_path / name)
+    lost = store.missing(wanted)
+    assert lost
+    for read in (store.rows, lambda keys: store.copy_out(keys, 2, tmp_path / "copy")):
+        with pytest.raises(RunError, match="damaged or deleted"):
+            read(keys(lost[:1]))
+    store.append(keys(lost), rows(lost))
+    assert_holds(tmp_path, range(20))
+
+
+@given(st.sampled_from(FILES), st.integers(0, 10**6), st.integers(1, 255))
+def test_a_changed_byte_costs_its_own_row_alone(tmp_path_factory, name, place, change):
+    folder = tmp_path_factory.mktemp("store")
+    write(folder, 0, 10)
+    content = bytearray((folder / name).read_bytes())
+    content[place := place % len(content)] ^= change
+    (folder / name).write_bytes(content)
+    expected = list(range(10)) if name == "layout.json" else [10 * place // len(content)]
+    assert RowStore(folder).missing(keys(range(10))) == expected
+
+
+@pytest.mark.parametrize("shape", ["3e99", "3e999", "-300", "0", '"a"', "10, 30"])
+def test_a_layout_that_still_parses_is_not_believed(tmp_path, shape):
+    write(tmp_path, 0, 5)
+    layout = tmp_path / "layout.json"
+    layout.write_text(layout.read_text().replace("300", shape))
+    assert RowStore(tmp_path).missing(keys(range(5))) == [0, 1, 2, 3, 4]
+
+
+def test_a_sound_row_under_another_key_is_missing(tmp_path):
+    write(tmp_path, 0, 5)
+    (tmp_path / "keys.bin").write_bytes(b"".join(keys([1, 0, 2, 3, 4])))
+    assert RowStore(tmp_path).missing(keys(range(5))) == [0, 1]
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_rows_that_are_damaged_while_held_give_no_values(tmp_path, damage):
+    write(tmp_path, 0, 20)
+    held = RowStore(tmp_path).rows(keys(range(20))).select(slice(5, None)).last_columns(7)
+    DAMAGES[damage](tmp_path / "values.bin")
+    with pytest.raises(RunError, match="damaged or deleted"):
+        held.take(slice(None))
+
+
+def test_held_rows_outlast_the_loss_of_their_keys(tmp_path):
+    write(tmp_path, 0, 5)
+    held = RowStore(tmp_path).rows(keys(range(5)))
+    (tmp_path / "keys.bin").unlink()
+    write(tmp_path, 5, 10)
+    np.testing.assert_array_equal(held.take(slice(None)), rows(range(5)))
+
+
+def test_rows_without_checks_are_not_trusted(tmp_path):
+    """As the first release wrote them, and still may beside a later one."""
+    (tmp_path / "layout.json").write_text('{"dtype": "<f4", "shape": [300]}')
+    (tmp_path / "keys.bin").write_bytes(b"".join(keys(range(5))))
+    (tmp_path / "values.bin").write_bytes(rows(range(50, 55)).tobytes())
+    assert RowStore(tmp_path).missing(keys(range(5))) == [0, 1, 2, 3, 4]
+    write(tmp_path, 0, 5)
+    assert_holds(tmp_path, range(5))
