@@ -2,20 +2,21 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
-from safetensors import safe_open
 
 from fedretina.core.errors import WeightsError
 from fedretina.core.records import Record, Tensors
-from fedretina.core.storage import cache_root, write_atomically
+from fedretina.core.storage import cache_root
+from fedretina.encoders.families import plugin_families, shipped_families
+from fedretina.encoders.tensor_files import METADATA_KEY, reading, save_described, verified
 
 FORMAT = 1
 PREFIX = "backbone."
-METADATA_KEY = "fedretina"
 Colour = tuple[float, float, float]
 
 
@@ -50,8 +51,9 @@ class Backbone:
     spec: BackboneSpec
 
     def tensors(self) -> Tensors:
-        stored = safetensors.numpy.load_file(self.path)
-        tensors = {k.removeprefix(PREFIX): v for k, v in stored.items() if k.startswith(PREFIX)}
+        with reading(self.path) as file:
+            names = (name for name in list(file.keys()) if name.startswith(PREFIX))
+            tensors = {name.removeprefix(PREFIX): file.get_tensor(name) for name in names}
         if describe(self.spec.architecture, tensors) != self.spec:
             raise WeightsError(f"{self.path} is damaged: its weights do not match their hash.")
         return tensors
@@ -68,13 +70,24 @@ def describe(architecture: Architecture, tensors: Tensors) -> BackboneSpec:
 def save_backbone(path: Path, architecture: Architecture, tensors: Tensors) -> None:
     about = {"format": FORMAT, "backbone": describe(architecture, tensors).model_dump()}
     named = {PREFIX + name: values for name, values in tensors.items()}
-    write_atomically(path, safetensors.numpy.save(named, {METADATA_KEY: json.dumps(about)}))
+    save_described(path, json.dumps(about), named)
 
 
 def open_backbone(path: Path) -> Backbone:
-    with safe_open(path, "numpy") as file:
+    """Refuses a damaged file. It is read once as it stands, since many sites may share it."""
+    with reading(path):
+        state = path.stat()
+    return _opened(path, state.st_ino, state.st_size, state.st_ctime_ns)
+
+
+@lru_cache(maxsize=16)
+def _opened(path: Path, *_state: int) -> Backbone:
+    with reading(path) as file:
         about = json.loads(file.metadata()[METADATA_KEY])
-    return Backbone(path, BackboneSpec.model_validate(about["backbone"]))
+        backbone = Backbone(path, BackboneSpec.model_validate(about["backbone"]))
+        if not verified(file):
+            backbone.tensors()  # which are checked against their fingerprint
+    return backbone
 
 
 _MODEL_SUFFIXES = (".safetensors", ".bin", ".json")
@@ -82,12 +95,15 @@ _MODEL_SUFFIXES = (".safetensors", ".bin", ".json")
 
 def pretrained(model: str, weights: Path | None = None, *, download: bool = True) -> Backbone:
     """The backbone in the file or folder `weights` or, without it, the published one."""
-    key = hashlib.sha256(repr((model, weights and _digests(weights), FORMAT)).encode())
+    # The file says where its architecture is cut, which a new family changes.
+    source = model, weights and _digests(weights), FORMAT, shipped_families(), plugin_families()
+    key = hashlib.sha256(repr(source).encode())
     path = cache_root() / "weights" / f"{key.hexdigest()}.safetensors"
-    if not path.exists():
-        from fedretina.encoders.sources import adopt, read_source
+    with suppress(WeightsError):
+        return open_backbone(path)
+    from fedretina.encoders.sources import adopt, read_source
 
-        save_backbone(path, *adopt(model, read_source(model, weights, download=download)))
+    save_backbone(path, *adopt(model, read_source(model, weights, download=download)))
     return open_backbone(path)
 
 

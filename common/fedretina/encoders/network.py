@@ -31,7 +31,11 @@ class Encoder:
     last_norm: ClassVar[str] = ""
 
     def __init_subclass__(cls) -> None:
-        ENCODERS[cls.family] = cls
+        if (other := ENCODERS.setdefault(cls.family, cls)).__name__ != cls.__name__:
+            raise InputError(
+                f"{other.__name__} and {cls.__name__} both describe {cls.family.__name__} models. "
+                "Take one of them out of FEDRETINA_PLUGINS."
+            )
 
     def __init__(self, body: Any, mean: Sequence[float], std: Sequence[float], pooling: Pooling):
         self.body, self.pooling, self.device = body, pooling, next(body.parameters()).device
@@ -120,7 +124,16 @@ class Network:
         architecture = backbone.spec.architecture
         body = bare_model(architecture.name, device=device)
         assign(body, backbone.tensors())
-        return cls(body, architecture.mean, architecture.std, pooling)
+        network = cls(body, architecture.mean, architecture.std, pooling)
+        if architecture.pools_itself:
+            # It stays as it was stored, even if its family has become known since.
+            network.encoder = Uncut(body, architecture.mean, architecture.std, pooling)
+        elif set(network._last_block_weights()) != set(architecture.last_block):
+            raise InputError(
+                f"The {architecture.name} in {backbone.path} was cut by an encoder that is not "
+                "here. Name its file in FEDRETINA_PLUGINS, or upgrade fedretina."
+            )
+        return network
 
     def features(self, pictures: Tensor) -> Tensor:
         """The row that the cache holds: every tapped block pooled, the final features last."""
@@ -147,15 +160,17 @@ class Network:
         with torch.inference_mode():
             earlier, activations = self.up_to_last_block(torch.zeros(1, SIDE, SIDE, 3))
             final = self.last_block(activations).shape[1]
-        before = {id(p) for block in self.encoder.blocks[:-1] for p in block.parameters()}
-        last = [key for key, p in self.body.named_parameters() if id(p) not in before]
         return Architecture(
             name=name,
             **self._colours,
             widths={"final": final, "blocks": final + sum(block.shape[1] for block in earlier)},
             fixed_size=self.encoder.size is not None,
-            last_block=tuple(last) if before else (),
+            last_block=self._last_block_weights(),
         )
+
+    def _last_block_weights(self) -> tuple[str, ...]:
+        before = {id(p) for block in self.encoder.blocks[:-1] for p in block.parameters()}
+        return tuple(k for k, p in self.body.named_parameters() if before and id(p) not in before)
 
     def computing_in(self, precision: str) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=precision == "bfloat16")

@@ -4,7 +4,6 @@ import json
 import sys
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 import safetensors.torch
 import torch
 from pydantic import TypeAdapter, ValidationError
-from safetensors import SafetensorError
 from timm.models import clean_state_dict
 from torch import nn
 
@@ -26,6 +24,7 @@ from fedretina.encoders.published import (
     hub_file,
     published_config,
 )
+from fedretina.encoders.tensor_files import is_described
 from fedretina.encoders.transformers import (
     read_transformers_folder,
     require_transformers,
@@ -72,11 +71,9 @@ def _published(model: str, timm_repository: str | None, download: bool) -> Path:
 
 
 def _read_file(path: Path) -> tuple[State, dict[str, Any]]:
-    state = with_timm_keys(_read_state(path))
     # Only a file that fedretina wrote says how its weights were normalised.
-    with suppress(SafetensorError, TypeError, KeyError, ValueError):
-        return state, open_backbone(path).spec.architecture.model_dump()
-    return state, {}
+    stated = open_backbone(path).spec.architecture.model_dump() if is_described(path) else {}
+    return with_timm_keys(_read_state(path)), stated
 
 
 def _read_folder(folder: Path, model: str) -> tuple[State, dict[str, Any]]:
@@ -114,8 +111,8 @@ def _read_state(path: Path) -> State:
         return dict(_flattened(saved))
     except Exception as error:  # Each file format fails in a way of its own.
         raise WeightsError(
-            f"{path} is not a weights file that can be read safely. Give a .safetensors file, "
-            "or what torch.save(model.state_dict(), FILE) writes."
+            f"{path} is damaged, or is not a weights file that can be read safely. Give a "
+            ".safetensors file, or what torch.save(model.state_dict(), FILE) writes."
         ) from error
 
 

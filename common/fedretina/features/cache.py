@@ -13,6 +13,7 @@ from fedretina.core.progress import Progress, silent
 from fedretina.core.rows import Rows, RowStore
 from fedretina.core.storage import cache_root, replacing
 from fedretina.encoders.backbone import Backbone
+from fedretina.encoders.families import plugin_families
 from fedretina.imaging.picture import Picture
 from fedretina.settings.pipeline import CLEAN, Pipeline, View
 
@@ -40,7 +41,7 @@ class FeatureCache:
         progress: Progress = silent,
         layers: Sequence[Layer] = ("features",),
     ) -> None:
-        """Runs the backbone on the samples that it has not seen; lists any that are unreadable."""
+        """Runs the backbone on the samples that lack a sound row; lists any unreadable."""
         if unseen := self.missing(samples, layers):
             from fedretina.features.extraction import extract
 
@@ -78,12 +79,14 @@ class FeatureCache:
         return self._store(layer).rows(_keys(samples))
 
     def _store(self, layer: Layer) -> RowStore:
-        pipeline = self.pipeline
+        pipeline, spec = self.pipeline, self.backbone.spec
         parts = [pipeline.modality, pipeline.preprocess, "{}x{}".format(*pipeline.size)]
         if layer != "pixels":
-            parts = [self.backbone.spec.fingerprint, *parts, pipeline.precision]
+            parts = [spec.fingerprint, *parts, pipeline.precision]
         if layer == "features":
-            parts.append(pipeline.pooling)
+            parts.append("own" if spec.architecture.pools_itself else pipeline.pooling)
+        if layer != "pixels" and (plugins := plugin_families()):
+            parts.append(plugins)
         return RowStore(cache_root() / layer / "-".join([*parts, str(VERSION)]))
 
 

@@ -29,6 +29,12 @@ class ModelCard(Record):
     threshold: float | None
     synthetic: bool
 
+    def as_computed(self) -> "ModelCard":
+        """Without options that changed nothing. Sites compare a request's card as it was sent."""
+        if not self.backbone.architecture.pools_itself:
+            return self
+        return self.replace(pipeline=self.pipeline.replace(pooling="mean"), features="final")
+
 
 @dataclass(frozen=True)
 class StoredModel:

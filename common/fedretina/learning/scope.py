@@ -26,10 +26,10 @@ def tuned_tensors(backbone: Backbone, recipe: Recipe) -> Tensors:
     if recipe.scope == "head":
         return {}
     architecture, tensors = backbone.spec.architecture, backbone.tensors()
-    if recipe.scope == "last-block" and not architecture.last_block:
+    if recipe.scope == "last-block" and architecture.pools_itself:
         raise InputError(
-            f"--scope last-block cannot cut {architecture.name}: it knows ResNet, ConvNeXt, Swin "
-            "and MLP-Mixer. Use --scope head or all."
+            f"--scope last-block cannot cut {architecture.name}: no encoder describes its "
+            "family. Use --scope head or all."
         )
 
     def tuned(name: str) -> bool:

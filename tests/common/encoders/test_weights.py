@@ -5,9 +5,11 @@ import pytest
 import torch
 import torchvision
 
+from damage import DAMAGES
 from fedretina.core.errors import InputError, WeightsError
 from fedretina.encoders.backbone import open_backbone, pretrained
 from fedretina.encoders.network import Network
+from random_models import random_classifier
 
 
 def test_a_torchvision_file_gives_torchvisions_features(tmp_path):
@@ -62,3 +64,25 @@ def test_a_damaged_file_is_noticed(resnet18, tmp_path):
 def test_an_unknown_model_is_named(name):
     with pytest.raises(InputError, match=name):
         pretrained(name)
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tiny") / "tiny.pt"
+    torch.save(random_classifier("test_resnet", 0).state_dict(), path)
+    return path
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_cached_weights_are_made_again(tiny, empty_cache, damage):
+    backbone = pretrained("test_resnet", tiny)
+    sound = backbone.path.read_bytes()
+    DAMAGES[damage](backbone.path)
+    assert pretrained("test_resnet", tiny).path.read_bytes() == sound
+
+
+def test_cached_weights_that_misdescribe_themselves_are_made_again(tiny, empty_cache):
+    backbone = pretrained("test_resnet", tiny)
+    backbone.path.write_bytes(backbone.path.read_bytes().replace(b'final\\": 9', b'final\\": 8'))
+    assert b'final\\": 8' in backbone.path.read_bytes()
+    assert pretrained("test_resnet", tiny).spec == backbone.spec

@@ -1,5 +1,6 @@
 """One `Encoder` a file. Every file here is found unlisted, as are those of FEDRETINA_PLUGINS."""
 
+import hashlib
 import importlib
 import pkgutil
 from typing import TYPE_CHECKING
@@ -13,7 +14,20 @@ ENCODERS: dict[type, type["Encoder"]] = {}
 
 
 def encoder_for(body: object) -> type["Encoder"]:
-    for module in pkgutil.iter_modules(__path__, f"{__name__}."):
-        importlib.import_module(module.name)
+    for name in shipped_families():
+        importlib.import_module(name)
     load_plugins()
     return next(ENCODERS[kind] for kind in type(body).__mro__ if kind in ENCODERS)
+
+
+def shipped_families() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__, f"{__name__}.")]
+
+
+def plugin_families() -> str:
+    """A hash of the plugins that hold an encoder, so that an edited one is computed anew."""
+    load_plugins()
+    # A plugin's module is named by the hash of its file.
+    modules = {encoder.__module__ for encoder in ENCODERS.values()}
+    plugins = sorted(name for name in modules if not name.startswith("fedretina."))
+    return hashlib.sha256(repr(plugins).encode()).hexdigest()[:16] if plugins else ""
