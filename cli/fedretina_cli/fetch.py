@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from fedretina.core.storage import replacing
+from fedretina.core.storage import replacing, writing_to
 from fedretina.results.folder import check_file_free
+from fedretina.results.kinds import MEDMNIST_FILE, WEIGHTS_FILE
 from fedretina_cli.options import Out, Overwrite
 from fedretina_cli.terminal import say
 
@@ -22,7 +23,7 @@ def weights(
     """Save a model's pretrained weights, to give to --weights on a machine without internet."""
     from fedretina.encoders.backbone import pretrained
 
-    check_file_free(out, overwrite=overwrite)
+    check_file_free(out, overwrite=overwrite, kind=WEIGHTS_FILE)
     backbone = pretrained(name)
     with replacing(out) as temporary:
         shutil.copyfile(backbone.path, temporary)
@@ -42,6 +43,7 @@ def data(
     name = name.lower()
     if out.is_dir():
         out /= f"{name}.npz"
-    check_file_free(out, overwrite=overwrite)
-    licence = download(name, size, out)
+    check_file_free(out, overwrite=overwrite, kind=MEDMNIST_FILE)
+    with writing_to(out):
+        licence = download(name, size, out)
     say(f"{name} (MedMNIST, {licence}) is in {out}\nUse it with --task {DATA_SETS[name]}")

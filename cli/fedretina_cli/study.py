@@ -1,5 +1,6 @@
 """The commands that run a paper's whole experiment."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedretina.settings.fields import validated
+from fedretina.settings.files import read_toml
 from fedretina.settings.run import Settings
 from fedretina.settings.study import Grid, HeterogeneityGrid, RobustnessGrid
 from fedretina_cli.options import Config, Given, Out, Overwrite, Preset, settings_options
@@ -39,6 +41,8 @@ def heterogeneity(
     from fedretina_simulation.studies.heterogeneity import heterogeneity_cells, study_heterogeneity
 
     grid = validated(HeterogeneityGrid, _take_grid(given))
+    if not dry_run:
+        _check_out(out, "heterogeneity", overwrite, given, data, config)
     cells = heterogeneity_cells(grid, {**given, "data": [data]}, preset, config)
     if dry_run:
         _show_estimate(cells, out, test_views=1, overwrite=overwrite)
@@ -64,6 +68,8 @@ def robustness(
     from fedretina_simulation.studies.robustness import robustness_cells, study_robustness
 
     grid = validated(RobustnessGrid, _take_grid(given))
+    if not dry_run:
+        _check_out(out, "robustness", overwrite, given, data, config)
     cells = robustness_cells(grid, {**given, "data": [data]}, preset, config)
     if dry_run:
         _show_estimate(cells, out, test_views=4, overwrite=overwrite)
@@ -75,6 +81,20 @@ def robustness(
 
 def _take_grid(given: Given) -> Given:
     return {name: given.pop(name) for name in Grid.model_fields if name in given}
+
+
+def _check_out(
+    out: Path, kind: str, overwrite: bool, given: Given, data: Path, config: Path | None
+) -> None:
+    """Before the images are read, and so before the runs' settings are known."""
+    from fedretina_simulation.studies.folder import check_study_free
+
+    options = {**(read_toml(config) if config else {}), **given}
+    named = (
+        str(options[key]) for key in ("test", "labels", "test_labels", "weights") if key in options
+    )
+    inputs = [data, config, *(Path(os.path.expanduser(path)) for path in named)]  # noqa: PTH111
+    check_study_free(out, kind, overwrite=overwrite, inputs=inputs)
 
 
 def _show_estimate(cells: Sequence["Cell"], out: Path, *, test_views: int, overwrite: bool) -> None:

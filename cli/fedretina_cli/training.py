@@ -57,7 +57,9 @@ def simulate(
 
     settings = settings_from(data, given, preset, config)
     with progress_bars() as progress:
-        local_runs.simulate(settings, out, overwrite=overwrite, resume=resume, progress=progress)
+        local_runs.simulate(
+            settings, out, overwrite=overwrite, resume=resume, config=config, progress=progress
+        )
     show_result(out)
 
 
@@ -89,5 +91,7 @@ def train(
 
     settings = settings_from(data, given, preset, config)
     with progress_bars() as progress:
-        local_runs.train(settings, out, overwrite=overwrite, resume=resume, progress=progress)
+        local_runs.train(
+            settings, out, overwrite=overwrite, resume=resume, config=config, progress=progress
+        )
     show_result(out)

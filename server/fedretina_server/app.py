@@ -8,7 +8,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedretina.core.errors import InputError, RunError
 from fedretina.report import write_report
-from fedretina.results.folder import resumable
+from fedretina.results.folder import inputs_of, resumable
 from fedretina_server.bundle import read_run_config
 from fedretina_server.coordinator import coordinate
 from fedretina_server.flower.grid_transport import GridTransport
@@ -30,7 +30,13 @@ def make_server_app(work: Callable[[Transport, Context], None]) -> ServerApp:
 def _deployed(transport: Transport, context: Context) -> None:
     try:
         order = read_run_config(context.run_config)
-        with resumable(order.out, overwrite=order.overwrite, resume=order.resume) as workspace:
+        with resumable(
+            order.out,
+            overwrite=order.overwrite,
+            resume=order.resume,
+            inputs=inputs_of(order.settings),
+            config=order.config,
+        ) as workspace:
             coordinate(order.settings, transport, workspace, _log_progress)
     except (InputError, RunError) as error:
         _LOG.error("%s", error)

@@ -21,6 +21,7 @@ class Order:
     out: Path
     overwrite: bool
     resume: bool
+    config: Path | None
 
 
 def flower_app_table() -> dict[str, Any]:
@@ -69,7 +70,7 @@ def read_run_config(run_config: Mapping[str, object]) -> Order:
     preset = options.pop("preset", None)
     if not (preset or "clients" in options or (config and "clients" in read_toml(config))):
         raise InputError("Say how many sites to wait for: add clients=N to --run-config.")
-    return Order(deployed_settings(options, preset, config), out, overwrite, resume)
+    return Order(deployed_settings(options, preset, config), out, overwrite, resume, config)
 
 
 def deployed_settings(

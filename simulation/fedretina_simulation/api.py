@@ -30,7 +30,8 @@ def simulate(
     resume: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    local_runs.simulate(_settings(data, options), Path(out), overwrite=overwrite, resume=resume)
+    settings, config = _settings(data, options)
+    local_runs.simulate(settings, Path(out), overwrite=overwrite, resume=resume, config=config)
     return read_metrics(Path(out))
 
 
@@ -42,7 +43,8 @@ def train(
     resume: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    local_runs.train(_settings(data, options), Path(out), overwrite=overwrite, resume=resume)
+    settings, config = _settings(data, options)
+    local_runs.train(settings, Path(out), overwrite=overwrite, resume=resume, config=config)
     return read_metrics(Path(out))
 
 
@@ -60,11 +62,14 @@ def robustness(
     return read_metrics(Path(out))
 
 
-def _settings(data: Where | Sequence[Where], options: Mapping[str, Any]) -> Settings:
+def _settings(
+    data: Where | Sequence[Where], options: Mapping[str, Any]
+) -> tuple[Settings, Path | None]:
     load_plugins()
     given = {**options, "data": _folders(data)}
     preset, config = given.pop("preset", None), given.pop("config", None)
-    return compose(given, preset=preset, config=Path(config) if config else None)
+    config = Path(config) if config else None
+    return compose(given, preset=preset, config=config), config
 
 
 def _folders(data: Where | Sequence[Where]) -> list[Path]:

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from fedretina.core.ownership import DEMO_FOLDERS, DEMO_NAMES, Inventory
 from fedretina.core.progress import Progress
-from fedretina.results.folder import check_free
+from fedretina.core.storage import writing_to
+from fedretina.results.folder import check_free, check_unobstructed, staged
 from fedretina.settings.commands import RobustnessSettings
 from fedretina.settings.run import compose
 from fedretina.synthetic.fundus_folder import write_fundus_folder
@@ -20,34 +22,43 @@ _OCT_PATIENTS = {
 # The first trains the model, and the others test it.
 _FUNDUS_PATIENTS = {"eye-hospital": 150, "pharmacy": 30, "village-clinic": 30}
 _OCT, _FUNDUS, _ROBUSTNESS = "oct", "fundus", "fundus-robustness"
+_SCANS, _PHOTOGRAPHS = DEMO_FOLDERS
 
 
 def demo(out: Path, *, seed: int, overwrite: bool, progress: Progress) -> list[Path]:
     """Returns the folders of the federated OCT run and of the fundus robustness test."""
     for name in (_OCT, _FUNDUS, _ROBUSTNESS):
         check_free(out / name, overwrite=overwrite)
+    # Generated images are drawn again without being asked to.
+    for images in (out / name for name in DEMO_FOLDERS):
+        check_free(images, overwrite=True)
+        check_unobstructed(images, Inventory(images).unchanged(), usual=DEMO_NAMES)
     _oct_half(out, seed, overwrite, _labelled("OCT", progress))
     _fundus_half(out, seed, overwrite, _labelled("Fundus", progress))
     return [out / _OCT, out / _ROBUSTNESS]
 
 
 def _oct_half(out: Path, seed: int, overwrite: bool, progress: Progress) -> None:
-    folders = [out / "synthetic-oct" / name for name in _OCT_PATIENTS]
-    for number, (folder, patients) in enumerate(zip(folders, _OCT_PATIENTS.values(), strict=True)):
-        progress("Drawing synthetic scans", number, len(folders))
-        write_oct_folder(folder, patients, seed=seed, first_patient=1000 * (number + 1))
+    folders = [out / _SCANS / name for name in _OCT_PATIENTS]
+    with staged(out / _SCANS, overwrite=True) as images:
+        for number, (name, patients) in enumerate(_OCT_PATIENTS.items()):
+            progress("Drawing synthetic scans", number, len(folders))
+            with writing_to(folders[number]):
+                first = 1000 * (number + 1)
+                write_oct_folder(images / name, patients, seed=seed, first_patient=first)
     progress("Drawing synthetic scans", len(folders), len(folders))
     settings = compose({"data": folders, "seed": seed, "test_fraction": 0.2})
     simulate(settings, out / _OCT, overwrite=overwrite, progress=progress)
 
 
 def _fundus_half(out: Path, seed: int, overwrite: bool, progress: Progress) -> None:
-    folders = [out / "synthetic-fundus" / name for name in _FUNDUS_PATIENTS]
-    for number, (folder, patients) in enumerate(
-        zip(folders, _FUNDUS_PATIENTS.values(), strict=True)
-    ):
-        progress("Drawing synthetic photographs", number, len(folders))
-        write_fundus_folder(folder, patients, seed=seed, first_patient=1000 * (number + 1))
+    folders = [out / _PHOTOGRAPHS / name for name in _FUNDUS_PATIENTS]
+    with staged(out / _PHOTOGRAPHS, overwrite=True) as images:
+        for number, (name, patients) in enumerate(_FUNDUS_PATIENTS.items()):
+            progress("Drawing synthetic photographs", number, len(folders))
+            with writing_to(folders[number]):
+                first = 1000 * (number + 1)
+                write_fundus_folder(images / name, patients, seed=seed, first_patient=first)
     progress("Drawing synthetic photographs", len(folders), len(folders))
     settings = compose({"data": folders[:1], "task": "dr", "seed": seed, "val_fraction": 0.15})
     train(settings, out / _FUNDUS, overwrite=overwrite, progress=progress)

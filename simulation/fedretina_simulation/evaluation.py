@@ -16,7 +16,7 @@ from fedretina.metrics.summary import summarize
 from fedretina.report import write_report
 from fedretina.results import warnings
 from fedretina.results.documents import Metrics
-from fedretina.results.folder import staged
+from fedretina.results.folder import check_free, inputs_of, staged
 from fedretina.results.model_file import open_model
 from fedretina.results.tables import write_findings, write_test_predictions
 from fedretina.settings.commands import Scoring
@@ -36,6 +36,8 @@ def evaluate(
 ) -> None:
     model = open_model(run)
     card = model.card
+    inputs = [run, model.backbone.path, *data, *inputs_of(scoring)]
+    check_free(out, overwrite=overwrite, inputs=inputs)
     sites, left_out = unseen_sites(run, card, data, scoring, progress)
     with staged(out, overwrite=overwrite) as folder:
         logits = {

@@ -8,7 +8,7 @@ from fedretina.data.manifest import Manifest
 from fedretina.encoders.backbone import pretrained
 from fedretina.learning.model import logits_of, probabilities_of
 from fedretina.report import write_report
-from fedretina.results.folder import Workspace, resumable
+from fedretina.results.folder import Workspace, check_free, inputs_of, resumable
 from fedretina.results.model_file import open_model
 from fedretina.results.tables import write_findings, write_split, write_test_predictions
 from fedretina.settings.run import Settings
@@ -24,12 +24,14 @@ def simulate(
     *,
     overwrite: bool = False,
     resume: bool = False,
+    config: Path | None = None,
     progress: Progress = silent,
 ) -> None:
-    """Federated training on Flower's Ray backend."""
+    """Federated training on Flower's Ray backend. `config` is the file that `settings` is from."""
+    check_free(out, overwrite=overwrite, resume=resume, inputs=inputs_of(settings), config=config)
     sites = federated_sites(settings, progress)
     with (
-        resumable(out, overwrite=overwrite, resume=resume) as workspace,
+        resumable(out, overwrite=overwrite, resume=resume, config=config) as workspace,
         on_ray(len(sites), settings) as runner,
     ):
         run_locally(runner, settings, sites, workspace, progress)
@@ -42,11 +44,13 @@ def train(
     *,
     overwrite: bool = False,
     resume: bool = False,
+    config: Path | None = None,
     progress: Progress = silent,
 ) -> None:
     """Pooled training: the same coordinator, with one site that holds every image."""
+    check_free(out, overwrite=overwrite, resume=resume, inputs=inputs_of(settings), config=config)
     sites = {"pooled": pooled(folder_sites(settings, progress))}
-    with resumable(out, overwrite=overwrite, resume=resume) as workspace:
+    with resumable(out, overwrite=overwrite, resume=resume, config=config) as workspace:
         run_locally(in_this_process, as_pooled(settings), sites, workspace, progress)
     write_report(out)
 

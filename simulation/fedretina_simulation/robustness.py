@@ -11,7 +11,7 @@ from fedretina.features.cache import FeatureCache, samples_of
 from fedretina.metrics.shifts import headline_views
 from fedretina.report import write_report
 from fedretina.report.local import write_sample
-from fedretina.results.folder import resumable
+from fedretina.results.folder import check_free, inputs_of, resumable
 from fedretina.results.model_file import open_model
 from fedretina.results.tables import write_findings
 from fedretina.settings.commands import RobustnessSettings
@@ -32,6 +32,8 @@ def robustness(
     progress: Progress = silent,
 ) -> None:
     model = open_model(run)
+    inputs = [run, model.backbone.path, *data, *inputs_of(settings)]
+    check_free(out, overwrite=overwrite, inputs=inputs)
     views = robustness_views(model.card, settings)
     sites, _ = unseen_sites(run, model.card, data, settings, progress)
     everything = pooled(sites)

@@ -44,10 +44,21 @@ def writing_to(path: Path) -> Iterator[None]:
 
 
 @contextmanager
+def standing_in(temporary: Path, path: Path) -> Iterator[None]:
+    """A failure to write `temporary`, or a file below it, gets the name that the user knows."""
+    try:
+        yield
+    except WriteError as error:
+        if (failed := Path(error.filename)).is_relative_to(temporary):
+            error.filename = str(path / failed.relative_to(temporary))
+        raise
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path that takes the place of `path` once the block has written it."""
     temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
-    with writing_to(path):
+    with standing_in(temporary, path), writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield temporary

@@ -3,10 +3,13 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedretina.core.errors import DataError, examples
+from fedretina.core.ownership import is_workspace
+from fedretina.data.outputs import is_predictions_table, outputs_in
 from fedretina.data.tables import TABLE_SUFFIXES
 from fedretina.imaging.decode import DICOM_START_BYTES, is_dicom
 
@@ -40,7 +43,7 @@ def list_folder(root: Path, *, skip_unreadable: bool = False) -> Listing:
     if not root.is_dir():
         state = "is not a folder" if root.exists() else "does not exist"
         raise DataError(f"{root} {state}. Give the folder that holds the images.")
-    listing = _sorted_out(root, _walk(root, frozenset()), skip_unreadable)
+    listing = _sorted_out(root, _walk(root), skip_unreadable)
     if not listing.images and not listing.archives:
         raise DataError(
             f"{root} holds no images: no JPEG, PNG, TIFF, BMP, DICOM or MedMNIST .npz file."
@@ -62,12 +65,19 @@ def list_path(path: Path, *, skip_unreadable: bool = False) -> Listing:
     return Listing(path, [path])
 
 
+def files_read(path: Path) -> Iterator[Path]:
+    """Every file below `path` that a listing would look at. One that fails says so itself."""
+    with suppress(DataError):
+        yield from _walk(path)
+
+
 def _sorted_out(root: Path, files: Iterator[Path], skip_unreadable: bool) -> Listing:
     listing = Listing(root)
     for path in files:
         suffix = path.suffix.lower()
         if suffix in TABLE_SUFFIXES:
-            listing.tables.append(path)
+            if not is_predictions_table(path):
+                listing.tables.append(path)
         elif suffix in IMAGE_SUFFIXES or _looks_like_dicom(path):
             listing.images.append(path)
         elif suffix in _VENDOR_SUFFIXES:
@@ -99,22 +109,31 @@ def _looks_like_dicom(path: Path) -> bool:
         return not path.suffix
 
 
-def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
-    real = folder.resolve()
+def _walk(
+    folder: Path, ancestors: tuple[str, ...] = (), outputs: frozenset[str] = frozenset()
+) -> Iterator[Path]:
+    """`outputs` are the files that fedretina wrote, as far as the folders above know them."""
+    linked = not ancestors or folder.is_symlink()
+    real = str(folder.resolve()) if linked else ancestors[-1].rstrip(os.sep) + os.sep + folder.name
     if real in ancestors:  # A link back up the tree.
         return
     try:
         children = sorted(os.scandir(folder), key=lambda child: child.name)
     except OSError as error:
         raise DataError(f"Cannot list {folder}: {error.strerror}.") from None
+    if own := outputs_in(folder, [child.name for child in children], given=not ancestors):
+        outputs |= {str(folder / name) for name in own}
     for child in children:
         if child.name.startswith((".", "~$")) or child.name.lower() in _CLUTTER:
             continue
         path = folder / child.name
+        if outputs and str(path) in outputs:
+            continue
         # A broken link is kept, to be reported. A pipe is not: reading it would never end.
         if child.is_symlink() and not path.exists():
             yield path
         elif child.is_dir():
-            yield from _walk(path, ancestors | {real})
+            if not (child.name.endswith(".partial") and is_workspace(path)):
+                yield from _walk(path, (*ancestors, real), outputs)
         elif child.is_file():
             yield path

@@ -1,12 +1,12 @@
 """`report.html`: a result folder as one page that a clinician can read."""
 
 import logging
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fedretina.results.documents import REPORT
+from fedretina.core.errors import InputError
+from fedretina.core.storage import WriteError
 
 PLOTS, TABLES = "plots", "tables"
 _LOG = logging.getLogger(__name__)
@@ -15,7 +15,8 @@ _LOG = logging.getLogger(__name__)
 def write_report(folder: Path) -> None:
     """Writes the page, its plots and its tables, from the folder's own files alone.
 
-    The result is finished by now, so a failure here is a logged warning, never an error.
+    The result is finished by now, so a failure here is a logged warning, never an error. A
+    file that is the user's own, or that they have edited, is left as it is.
     """
     with forgiving(f"The report of {folder}"):
         from fedretina.report.pages import page_of
@@ -24,16 +25,11 @@ def write_report(folder: Path) -> None:
         save_page(page_of(folder), folder)
 
 
-def remove_report(folder: Path) -> None:
-    """For a folder that is filled anew, so that no earlier result shows through."""
-    (folder / REPORT).unlink(missing_ok=True)
-    for part in (PLOTS, TABLES):
-        shutil.rmtree(folder / part, ignore_errors=True)
-
-
 @contextmanager
 def forgiving(what: str) -> Iterator[None]:
     try:
         yield
+    except (InputError, WriteError) as error:
+        _LOG.warning("Warning: %s could not be made. %s The result is whole.", what, error)
     except Exception as error:
         _LOG.warning("Warning: %s could not be made (%r). The result is whole.", what, error)

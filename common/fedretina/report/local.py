@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from fedretina.core.storage import write_atomically
+from fedretina.core.ownership import Inventory
 from fedretina.data.manifest import Manifest
 from fedretina.imaging.preprocess import viewed
 from fedretina.learning.model import ModelCard
@@ -39,7 +39,7 @@ def write_sample(folder: Path, tested: Manifest, card: ModelCard, views: Sequenc
             image, content = Image.fromarray(pixels), io.BytesIO()
             image.thumbnail(_LARGEST_SAMPLE)
             image.save(content, "png")
-            write_atomically(folder / SAMPLE / f"{view.shift}.png", content.getvalue())
+            Inventory(folder).write(f"{SAMPLE}/{view.shift}.png", content.getvalue())
 
 
 def sample(result: Result) -> Section:

@@ -7,7 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from fedretina.core.storage import write_atomically
+from fedretina.core.ownership import Inventory
 from fedretina.report import PLOTS, TABLES, forgiving
 from fedretina.report.blocks import Cell, Page, Plot, Table
 from fedretina.report.estimates import Estimate
@@ -19,18 +19,29 @@ FORMAT = 1
 
 
 def save_page(page: Page, folder: Path) -> None:
+    inventory = Inventory(folder)
+
+    def is_free(name: str) -> bool:
+        with forgiving(f"The report's {name}"):
+            inventory.check_free(name)
+            return True
+        return False
+
     drawn: dict[str, bytes] = {}
     for block in (block for section in page.sections for block in section.blocks):
         if isinstance(block, Table) and block.saved:
-            _save_table(block, folder / TABLES / f"{block.name}.csv")
+            if is_free(name := f"{TABLES}/{block.name}.csv"):
+                with inventory.adding(name) as temporary:
+                    _save_table(block, temporary)
         elif isinstance(block, Plot):
             with forgiving(f"The plot {block.name!r}"):
                 from fedretina.report.drawing import svg_of
 
                 drawn[block.name] = svg_of(block)
-                write_atomically(folder / PLOTS / f"{block.name}.svg", drawn[block.name])
+            if block.name in drawn and is_free(name := f"{PLOTS}/{block.name}.svg"):
+                inventory.write(name, drawn[block.name])
     html = _environment().get_template("page.html").render(page=page, drawn=drawn, format=FORMAT)
-    write_atomically(folder / REPORT, html.encode())
+    inventory.write(REPORT, html.encode())
 
 
 def _environment() -> Environment:

@@ -26,9 +26,7 @@ def import_model(
 ) -> ModelCard:
     if not weights.exists():
         raise InputError(f"{weights} does not exist. Give your classifier's weights file.")
-    if out.resolve() in (weights.resolve(), *weights.resolve().parents):
-        raise InputError(f"{out} holds the weights themselves. Choose another --out.")
-    with staged(out, overwrite=overwrite) as folder:
+    with staged(out, overwrite=overwrite, inputs=[weights]) as folder:
         source = read_source(settings.model, weights, download=False)
         source = replace(source, **settings.model_dump(include={"mean", "std"}, exclude_none=True))
         pipeline = Pipeline(

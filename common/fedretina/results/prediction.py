@@ -1,5 +1,7 @@
 """`predict`: a stored model at work on image files."""
 
+import os
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,13 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from fedretina.core.errors import InputError
+from fedretina.core.ownership import MAPS_INVENTORY, Inventory, in_the_way
 from fedretina.core.progress import Progress, silent
 from fedretina.core.records import Array
-from fedretina.data.dataset import read_unlabelled
+from fedretina.core.storage import standing_in, writing_to
+from fedretina.data.dataset import Unlabelled, read_unlabelled
 from fedretina.data.manifest import Finding
+from fedretina.data.outputs import is_released_map
 from fedretina.imaging.picture import Picture
+from fedretina.imaging.png import png_names
 from fedretina.learning.model import StoredModel, logits_of, probabilities_of
-from fedretina.results.folder import check_file_free
+from fedretina.results.folder import check_file_free, check_spared
+from fedretina.results.kinds import PREDICTIONS_TABLE
 from fedretina.results.model_file import open_model
 from fedretina.results.tables import prediction_table, write_csv
 from fedretina.settings.commands import Predicting
@@ -39,10 +46,15 @@ def predict(
     model: StoredModel, paths: Sequence[Path], predicting: Predicting, progress: Progress = silent
 ) -> Predictions:
     """A row for each image or frame in the files, and in those below the folders."""
+    return _scored(model, read_unlabelled(paths, predicting, progress), predicting, progress)
+
+
+def _scored(
+    model: StoredModel, found: Unlabelled, predicting: Predicting, progress: Progress
+) -> Predictions:
     if predicting.precision:
         pipeline = model.card.pipeline.replace(precision=predicting.precision)
         model = replace(model, card=model.card.replace(pipeline=pipeline))
-    found = read_unlabelled(paths, predicting, progress)
     pictures = found.pictures
     probabilities = probabilities_of(logits_of(model, pictures, predicting.device, progress))
     findings = [*[_SYNTHETIC] * model.card.synthetic, *found.findings]
@@ -64,24 +76,53 @@ def predict_to_csv(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Predictions:
-    check_file_free(out, overwrite=overwrite)
-    if (
-        explain
-        and explain.exists()
-        and not overwrite
-        and (explain.is_file() or any(explain.iterdir()))
-    ):
-        raise InputError(
-            f"{explain} is not empty. Name another with --explain, or add --overwrite."
-        )
+    check_file_free(out, overwrite=overwrite, kind=PREDICTIONS_TABLE)
+    if explain:
+        _check_maps_folder(explain, out, overwrite)
     model = open_model(run)
-    predictions = predict(model, paths, predicting, progress)
+    found = read_unlabelled(paths, predicting, progress)
+    if explain:
+        _check_map_names(explain, png_names(found.pictures), paths)
+    predictions = _scored(model, found, predicting, progress)
     write_csv(out, *prediction_table(predictions.paths, predictions.probabilities, model.card))
     if explain:
-        from fedretina.results.explanation import write_explanations
-
-        write_explanations(model, predictions.pictures, explain, predicting.device, progress)
+        _write_maps(model, predictions.pictures, explain, predicting.device, progress)
     return predictions
+
+
+def _check_maps_folder(folder: Path, out: Path, overwrite: bool) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)) or folder.resolve() == out.resolve():
+        raise InputError(f"Cannot write to {folder}. Name another folder with --explain.")
+    if not overwrite and any(path.name != MAPS_INVENTORY for path in folder.glob("*")):
+        raise InputError(f"{folder} is not empty. Name another with --explain, or add --overwrite.")
+
+
+def _check_map_names(folder: Path, names: Sequence[str], inputs: Sequence[Path]) -> None:
+    taken = [folder / name for name in names if os.path.lexists(folder / name)]
+    own = Inventory(folder, MAPS_INVENTORY)
+    listed, unchanged = own.names(), own.unchanged()
+    for path in taken:
+        if not (path.name in unchanged if path.name in listed else is_released_map(path)):
+            raise in_the_way(path)
+    check_spared(taken, inputs, option="--explain")
+
+
+def _write_maps(
+    model: StoredModel, pictures: Sequence[Picture], folder: Path, device: str, progress: Progress
+) -> None:
+    """They are drawn aside, so that the inventory knows each before it is in place."""
+    from fedretina.results.explanation import write_explanations
+
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        aside = tempfile.TemporaryDirectory(prefix=".fedretina-", dir=folder)
+    with aside, standing_in(Path(aside.name), folder):
+        maps = write_explanations(model, pictures, Path(aside.name), device, progress)
+        Inventory(folder, MAPS_INVENTORY).add((path.name, path) for path in maps)
+        with writing_to(folder):
+            for path in maps:
+                path.replace(folder / path.name)
 
 
 def _by_volume(each: Predictions) -> Predictions:

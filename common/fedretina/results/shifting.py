@@ -6,7 +6,9 @@ from pathlib import Path
 
 from fedretina.core.errors import InputError
 from fedretina.core.machine import usable_cores
+from fedretina.core.ownership import Inventory
 from fedretina.core.progress import Progress, silent
+from fedretina.core.storage import writing_to
 from fedretina.data.dataset import read_test_images
 from fedretina.data.manifest import Entry, column_key
 from fedretina.data.screening import unreadable
@@ -15,7 +17,7 @@ from fedretina.imaging.picture import Picture, UnreadableImageError
 from fedretina.imaging.png import png_names, save_png
 from fedretina.imaging.preprocess import viewed
 from fedretina.results.documents import Metrics
-from fedretina.results.folder import staged
+from fedretina.results.folder import check_unobstructed, inputs_of, staged
 from fedretina.results.tables import FORMAT, write_csv
 from fedretina.settings.commands import Shifting
 from fedretina.settings.pipeline import CLEAN, SIDE, View
@@ -36,10 +38,12 @@ def write_shifted(
     arms = _arms(settings)
     if (target := out.resolve()).is_relative_to(data.resolve()) or target in data.resolve().parents:
         raise InputError(f"{out} and {data} lie one inside the other. Choose another --out.")
-    with staged(out, overwrite=overwrite) as folder:
+    with staged(out, overwrite=overwrite, inputs=[data, *inputs_of(settings)]) as folder:
         manifest = read_test_images(data, settings, settings, progress)
         pictures = manifest.pictures()
         names = png_names(pictures)
+        new = [f"{arm}/{name}" for arm in arms for name in (*names, "labels.csv")]
+        check_unobstructed(out, Inventory(out).unchanged(), new)
         for arm in arms:
             _write_labels(folder / arm / "labels.csv", manifest.entries, names, settings.classes)
         _write_images(folder, pictures, names, arms, settings, progress)
@@ -88,7 +92,8 @@ def _write_images(
             failures[picture.path] = str(error)
             return
         for arm, pixels in zip(arms, images, strict=True):
-            save_png(folder / arm / name, pixels, synthetic=picture.synthetic)
+            with writing_to(folder / arm / name):
+                save_png(folder / arm / name, pixels, synthetic=picture.synthetic)
 
     pool = ThreadPoolExecutor(usable_cores())
     try:

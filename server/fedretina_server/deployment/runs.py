@@ -8,7 +8,7 @@ from typing import Any
 from fedretina.core.errors import InputError
 from fedretina.core.progress import Progress
 from fedretina.report import write_report
-from fedretina.results.folder import resumable
+from fedretina.results.folder import check_free, inputs_of, resumable
 from fedretina.results.model_file import open_model
 from fedretina.settings.commands import RobustnessSettings
 from fedretina.settings.federation import Role
@@ -53,9 +53,10 @@ def train(
     progress: Progress,
 ) -> None:
     settings = deployed_settings({**options, "clients": len(roster)}, preset, config)
+    check_free(out, overwrite=overwrite, resume=resume, inputs=inputs_of(settings), config=config)
     with (
         _transport(folder, roster, settings, progress) as transport,
-        resumable(out, overwrite=overwrite, resume=resume) as workspace,
+        resumable(out, overwrite=overwrite, resume=resume, config=config) as workspace,
     ):
         coordinate(settings, transport, workspace, progress)
     write_report(out)
@@ -72,7 +73,9 @@ def robustness(
     progress: Progress,
 ) -> None:
     settings = validated(RobustnessSettings, {**options, "clients": len(roster)})
-    robustness_views(open_model(run).card, settings)
+    model = open_model(run)
+    robustness_views(model.card, settings)
+    check_free(out, overwrite=overwrite, inputs=[run, model.backbone.path])
     with (
         _transport(folder, roster, settings, progress) as transport,
         resumable(out, overwrite=overwrite) as workspace,

@@ -1,17 +1,20 @@
 """A study's folder: its runs, `results.csv`, its tables, and `study.json`."""
 
 import csv
-import shutil
+import re
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from fedretina.core.errors import InputError
+from fedretina.core.ownership import STUDY_NAMES, Inventory, is_study
 from fedretina.core.progress import Progress
+from fedretina.core.storage import writing_to
 from fedretina.metrics.figures import Json
-from fedretina.report import remove_report, write_report
+from fedretina.report import write_report
 from fedretina.results.documents import (
     CONFIG,
     FORMAT,
@@ -24,7 +27,15 @@ from fedretina.results.documents import (
     read_metrics,
     read_study,
 )
-from fedretina.results.folder import resumable
+from fedretina.results.folder import (
+    Inputs,
+    check_spared,
+    check_unobstructed,
+    check_workspace,
+    remove_workspace,
+    resumable,
+    workspace_of,
+)
 from fedretina.results.tables import SPLIT, write_csv
 from fedretina.settings.fields import flag
 from fedretina.settings.run import FREE_ON_RESUMING, compose
@@ -33,25 +44,74 @@ from fedretina_simulation.local_runs import run_locally
 from fedretina_simulation.runners import Runner, in_this_process, on_ray
 from fedretina_simulation.studies.plan import Cell
 
+_RUN_NAME = re.compile(r"(.+-seed\d+)(\.partial)?")
+
+
+def check_study_free(out: Path, kind: str, *, overwrite: bool, inputs: Inputs = ()) -> None:
+    """`out` must be new, empty, or a study's. `inputs` are what the command reads."""
+    begun = is_study(out) or STUDY in Inventory(out).names()
+    if out.exists() and not begun and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{out} exists and is not a fedretina study. Choose another --out.")
+    own = Inventory(out).unchanged()
+    check_unobstructed(out, own, usual=STUDY_NAMES)
+    lost = [out / name for name in own]
+    for result in _results_in(out, kind) if overwrite else ():
+        own = Inventory(result).unchanged()
+        check_unobstructed(result, own)
+        lost += [result, *(result / name for name in own), *check_workspace(workspace_of(result))]
+    check_spared(lost, inputs)
+
 
 @contextmanager
 def study_folder(out: Path, kind: str, *, overwrite: bool) -> Iterator[None]:
-    """Claims `out`, which must be new, empty, or a study's."""
-    if out.exists() and not (out / STUDY).is_file() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} exists and is not a fedretina study. Choose another --out.")
+    """Claims `out`. `overwrite` removes what an earlier study wrote there, and nothing else."""
+    check_study_free(out, kind, overwrite=overwrite)
     if not (out / STUDY).is_file():
-        StudyIndex(study=kind).write(out)
+        _write_index(out, StudyIndex(study=kind))
+    lock = FileLock(out / ".lock", blocking=False)
+    with writing_to(out), suppress(Timeout):
+        lock.acquire()
+    if not lock.is_locked:
+        raise InputError(f"Another study is writing to {out}. Choose another --out.")
     try:
-        with FileLock(out / ".lock", blocking=False):
-            if overwrite:
-                shutil.rmtree(out / "runs", ignore_errors=True)
-                remove_report(out)
-                StudyIndex(study=kind).write(out)
-            elif (found := read_study(out))["study"] != kind or found["format"] != FORMAT:
-                raise InputError(f"{out} holds another kind of study. Choose another --out.")
-            yield
-    except Timeout:
-        raise InputError(f"Another study is writing to {out}. Choose another --out.") from None
+        if overwrite:
+            results = _results_in(out, kind)
+            Inventory(out).remove_files()
+            _write_index(out, StudyIndex(study=kind))
+            for result in results:
+                _remove_result(result)
+        elif (found := read_study(out))["study"] != kind or found["format"] != FORMAT:
+            raise InputError(f"{out} holds another kind of study. Choose another --out.")
+        yield
+    finally:
+        lock.release()
+
+
+def _results_in(out: Path, kind: str) -> list[Path]:
+    """Where a study's runs and robustness tests are, or were begun. Inner ones come first."""
+    names = (_RUN_NAME.fullmatch(path.name) for path in out.glob("runs/*") if path.is_dir())
+    runs = sorted({out / "runs" / name[1] for name in names if name})
+    # In any other study, a run's robustness test is one that the user asked for.
+    tested = "robustness" in (kind, is_study(out) and read_study(out)["study"])
+    return [*(run / "robustness" for run in runs if tested), *runs]
+
+
+def _remove_result(result: Path) -> None:
+    """Beside the user's files the inventory stays, which lets the next run write there."""
+    remove_workspace(workspace_of(result))
+    inventory = Inventory(result)
+    inventory.remove_files()
+    if list(result.glob("*")) == [inventory.path]:
+        inventory.path.unlink()
+        with suppress(OSError):
+            result.rmdir()
+
+
+def _write_index(out: Path, index: StudyIndex) -> None:
+    with writing_to(out / STUDY), tempfile.TemporaryDirectory() as aside:
+        index.write(Path(aside))
+        content = Path(aside, STUDY).read_bytes()
+    Inventory(out).write(STUDY, content)
 
 
 def write_study(
@@ -63,11 +123,13 @@ def write_study(
     differences: Sequence[str],
     published: Json,
 ) -> None:
-    write_csv(out / RESULTS, [*results[0], "format"], ([*r.values(), FORMAT] for r in results))
+    with Inventory(out).adding(RESULTS) as path:
+        write_csv(path, [*results[0], "format"], ([*r.values(), FORMAT] for r in results))
     for table in tables:
-        write_csv(out / f"{table.name}.csv", table.header, table.rows)
+        with Inventory(out).adding(f"{table.name}.csv") as path:
+            write_csv(path, table.header, table.rows)
     metrics = [read_metrics(run_folder(out, cell)) for cell in cells]
-    StudyIndex(
+    index = StudyIndex(
         study=kind,
         synthetic=any(each["synthetic"] for each in metrics),
         warnings=_warnings([each["warnings"] for each in metrics]),
@@ -75,7 +137,8 @@ def write_study(
         tables=tables,
         differences=differences,
         published=published,
-    ).write(out)
+    )
+    _write_index(out, index)
     for run in (run_folder(out, cell) for cell in cells):
         if not (run / REPORT).exists():
             write_report(run)
@@ -116,7 +179,7 @@ def run_cells(cells: Sequence[Cell], out: Path, progress: Progress) -> None:
             if cell.strategy != POOLED and count not in runners:
                 runners[count] = stack.enter_context(on_ray(count, cell.settings))
             runner = in_this_process if cell.strategy == POOLED else runners[count]
-            with resumable(run_folder(out, cell), resume=True) as workspace:
+            with resumable(run_folder(out, cell), overwrite=True, resume=True) as workspace:
                 run_locally(runner, cell.settings, cell.sites, workspace, progress)
     progress("Runs", len(cells), len(cells))
 

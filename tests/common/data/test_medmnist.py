@@ -138,9 +138,11 @@ def test_a_failed_download_keeps_the_earlier_file(cli, downloads, tmp_path):
         raise URLError("no route")
 
     downloads(answer)
-    out = write(tmp_path / "data/retina.npz", "earlier")
+    out = write(tmp_path / "data/retina.npz", "")
+    write_medmnist(out, {"test": [0, 1]})
+    earlier = out.read_bytes()
     status, _, errors = cli("fetch", "data", "retinamnist", "--out", out, "--overwrite")
-    assert (status, out.read_text(), list(out.parent.iterdir())) == (1, "earlier", [out])
+    assert (status, out.read_bytes(), list(out.parent.iterdir())) == (1, earlier, [out])
     assert "no route" in errors
     assert "retinamnist_224.npz" in errors
 

@@ -32,7 +32,7 @@ def test_photographs_are_what_robustness_scores_and_keep_their_labels(cli, photo
     out = tmp_path / "out"
     assert cli("shift", photographs, "--task", "dr", "--out", out)[0] == 0
     views = {"clean": CLEAN} | {f"{n}-3": View(n, 3) for n in ("light", "blur", "artifact")}
-    assert {path.name for path in out.iterdir()} == {*views, "metrics.json"}
+    assert {path.name for path in out.glob("[!.]*")} == {*views, "metrics.json"}
     pipeline = Pipeline(
         modality="fundus", preprocess="graham", size=(224, 224), pooling="mean", precision="float32"
     )
