@@ -14,11 +14,14 @@ demo: setup
 	$(BIN)/fedretina demo --overwrite
 
 # Two test processes share the cores, so neither may spin while it waits for its own threads.
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest \
+	--numprocesses 2 --dist loadfile --no-loadscope-reorder
+
 test: setup
-	OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
 
 test-slow: setup
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: setup
 	$(BIN)/ruff check .

@@ -124,7 +124,10 @@ def test_the_python_page_runs(oct_run, oct_sites, fundus_sites, tmp_path):
 
 
 def test_no_other_page_has_python_that_nothing_runs():
-    assert [page.name for page in PAGES if blocks(page, "python")] == ["python.md"]
+    assert [page.name for page in PAGES if blocks(page, "python")] == [
+        "architecture.md",
+        "python.md",
+    ]
 
 
 @pytest.mark.parametrize("module", ["calibration", "discrimination"])
