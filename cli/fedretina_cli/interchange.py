@@ -24,7 +24,7 @@ def import_(
     out: Out,
     overwrite: Overwrite = False,
 ) -> None:
-    """Make a run folder of your own timm classifier, to audit it.
+    """Make a run folder of your own timm classifier, to test it.
 
     Give --classes in the order of its outputs. A single output is the second class's logit.
     """
@@ -66,7 +66,7 @@ def shift(
     out: Out,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a folder's test images clean and shifted, to audit a closed product."""
+    """Write a folder's test images clean and shifted, to test a closed product."""
     settings = validated(Shifting, given)
     from fedretina.results.shifting import write_shifted
 

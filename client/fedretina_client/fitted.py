@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fedretina.core.errors import how_many
 from fedretina.core.progress import Progress, silent
-from fedretina.data.dataset import read_dataset
+from fedretina.data.dataset import read_dataset, usable_manifest
 from fedretina.data.manifest import Entry, Finding, Manifest
 from fedretina.data.signatures import BLANK, copies, signatures_of
 from fedretina.data.splits import UNNAMED
@@ -69,9 +69,7 @@ def unseen_images(
     """The folder's test images less those of patients that the model saw, and their number."""
     splitting = Splitting(task=card.task, classes=card.classes)
     dataset = read_dataset(root, reading, splitting, progress, test_only=True)
-    if not dataset.manifest.entries:
-        raise dataset.screening.nothing_passed()
-    manifest = _with_findings(dataset.manifest.replace(notes=()), dataset.findings)
+    manifest = usable_manifest(dataset)
     record = find_record(card, run, progress)
     if not record.sources:
         note = "Nothing here tells which images the model was fitted on, so none was left out."

@@ -90,7 +90,7 @@ def read_manifest(
     root: Path, reading: Reading, splitting: Splitting, progress: Progress = silent
 ) -> Manifest:
     """The images of a folder or MedMNIST file, split for training."""
-    return _usable_manifest(read_dataset(root, reading, splitting, progress))
+    return usable_manifest(read_dataset(root, reading, splitting, progress))
 
 
 def read_test_images(
@@ -98,7 +98,7 @@ def read_test_images(
 ) -> Manifest:
     """The test split or, if there is none, all of the images."""
     splitting = Splitting(task=labelling.task, classes=labelling.classes)
-    return _usable_manifest(read_dataset(root, reading, splitting, progress, test_only=True))
+    return usable_manifest(read_dataset(root, reading, splitting, progress, test_only=True))
 
 
 def read_unlabelled(
@@ -180,7 +180,7 @@ def _pictures(
     ]
 
 
-def _usable_manifest(dataset: Dataset) -> Manifest:
+def usable_manifest(dataset: Dataset) -> Manifest:
     if not dataset.manifest.entries:
         raise dataset.screening.nothing_passed()
     return dataset.manifest.replace(

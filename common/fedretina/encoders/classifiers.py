@@ -20,7 +20,7 @@ def split_classifier(
     if architecture.fixed_size and size != (SIDE, SIDE):
         raise InputError(
             f"{name} is built for one size of image, and fedretina runs such models at {SIDE} × "
-            f"{SIDE} only, not {size[0]} × {size[1]}. Audit it on the files of `fedretina shift`."
+            f"{SIDE} only, not {size[0]} × {size[1]}. Test it on the files of `fedretina shift`."
         )
     body = bare_model(name)
     # timm fits position tables to another size without a word, which makes another model.
@@ -29,7 +29,7 @@ def split_classifier(
     if any(key in saved and saved[key].numel() != own[key].numel() for key in own):
         raise InputError(
             f"The {name} in {source.path} was trained at another size than {SIDE} × {SIDE}, so it "
-            "cannot be imported. Audit it on the files of `fedretina shift`."
+            "cannot be imported. Test it on the files of `fedretina shift`."
         )
     whole = _whole_model(name, fitted_state(name, body, source), source)
     assign(body, tensors)
@@ -62,7 +62,7 @@ def _whole_model(name: str, state: State, source: Source) -> Any:
         raise WeightsError(
             f"{source.path} holds a backbone of {name}, but not one linear classifier `{layer}` on "
             "top of it. Give the state dict of the whole timm model. A model with a head of its "
-            "own design can be audited on the files of `fedretina shift`."
+            "own design can be tested on the files of `fedretina shift`."
         )
     whole = bare_model(name, classes=len(rows)).eval()
     whole.load_state_dict(fitted_state(name, whole, source), strict=False)
@@ -71,6 +71,6 @@ def _whole_model(name: str, state: State, source: Source) -> Any:
 
 def _not_linear(name: str) -> InputError:
     return InputError(
-        f"{name} does not end in one linear layer, so it cannot be imported. Audit it on the "
+        f"{name} does not end in one linear layer, so it cannot be imported. Test it on the "
         "files of `fedretina shift`."
     )

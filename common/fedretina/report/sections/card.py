@@ -6,7 +6,11 @@ from fedretina.report.blocks import Block, Facts, Section
 from fedretina.report.result import Result
 from fedretina.report.sections.training import label_counts
 from fedretina.report.words import counted, listed
+from fedretina.results.documents import CONFIG
 from fedretina.results.tables import SPLIT
+from fedretina.settings.files import by_field
+from fedretina.settings.run import Settings
+from fedretina.settings.strategies import STRATEGIES
 
 RESEARCH_USE = (
     "Research use only. This is not a medical device, and must not guide the care of a patient. "
@@ -33,8 +37,19 @@ def model_card(result: Result) -> Section:
 
 def all_settings(title: str, result: Result) -> Facts:
     settings = result.settings | {"min-patients": _enforced_minimum(result)}
-    pairs = [(key, _setting(key, value)) for key, value in settings.items() if key != "format"]
+    hidden = {"format", *_listed_but_unused(result)}
+    pairs = [(key, _setting(key, value)) for key, value in settings.items() if key not in hidden]
     return Facts(title, pairs, compact=True)
+
+
+def _listed_but_unused(result: Result) -> set[str]:
+    """The first release's config.toml lists every setting, even two that no run reads together."""
+    if not {"shrinkage", "mu"} <= result.settings.keys():
+        return set()
+    run = Settings.model_construct(**by_field(result.settings, CONFIG))
+    needs = STRATEGIES.get(run.strategy, STRATEGIES["fedprox"])
+    unused = run.unused(needs, pools_itself=result.card.backbone.architecture.pools_itself)
+    return {name.replace("_", "-") for name in unused}
 
 
 def _enforced_minimum(result: Result) -> str:
