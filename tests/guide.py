@@ -21,6 +21,12 @@ def commands(text):
     return [line for block in blocks for line in block.splitlines()]
 
 
+def documented(name):
+    """The Python file of that name, as the manual gives it."""
+    pages = "".join(page.read_text(encoding="utf-8") for page in GUIDE.parent.glob("*.md"))
+    return re.search(rf"```python\n(# {name}\n.*?)```", pages, re.DOTALL)[1]
+
+
 def follow(root):
     text = GUIDE.read_text()
     lines = commands(text[text.index("## The first run") : text.index("## Commands and files")])

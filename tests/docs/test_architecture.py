@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -21,15 +20,10 @@ from fedretina.settings.tasks import TASKS
 from fedretina_client.prepared import cache_for
 from fedretina_server import strategy
 from fedretina_simulation.sites import federated_sites, pooled
+from guide import documented
 from local import federate, head, metrics
 
-DOCS = Path(__file__).parents[2] / "docs"
 QUICK = {"features": "final", "alone": False, "calibrate": False}
-
-
-def documented(name):
-    pages = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
-    return re.search(rf"```python\n(# {name}\n.*?)```", pages, re.DOTALL)[1]
 
 
 @pytest.fixture

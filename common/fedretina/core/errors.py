@@ -28,6 +28,10 @@ class RunError(Exception):
     """The input was acceptable, but the run could not finish."""
 
 
+class CacheError(RunError):
+    """Cached rows were damaged while a run was using them."""
+
+
 def examples(items: Sequence[object], limit: int = 3) -> str:
     """The first few items, for a message that counts them all."""
     shown = ", ".join(str(item) for item in items[:limit])

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from fedretina.core.errors import RunError
+from fedretina.core.errors import CacheError
 from fedretina.core.records import Array
 from fedretina.core.storage import write_atomically, writing_to
 
@@ -142,8 +142,8 @@ class RowStore:
             raise self._damaged()
         return layout, numbers, checks
 
-    def _damaged(self) -> RunError:
-        return RunError(
+    def _damaged(self) -> CacheError:
+        return CacheError(
             f"Rows of the cache in {self._folder} were damaged or deleted while in use. Run the "
             "command again: it computes them anew."
         )

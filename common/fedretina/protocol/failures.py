@@ -6,6 +6,7 @@ from typing import Literal, Self, get_args
 from pydantic import Field
 
 from fedretina.core.errors import (
+    CacheError,
     DamagedError,
     DataError,
     InputError,
@@ -72,6 +73,7 @@ def require_at_most(rule: Rule, asked: int, allowed: int) -> None:
 _CAUSES: dict[str, tuple[type[Exception], str]] = {
     "cannot-write": (WriteError, "it cannot write a file; its disk may be full"),
     "damaged-state": (DamagedError, "what it kept of this run is damaged; start the run again"),
+    "damaged-cache": (CacheError, "its cache was damaged; resuming computes it again"),
     "refused": (RefusedError, "its policy does not allow the request"),
     "bad-data": (DataError, "its images or labels cannot be used"),
     "other-weights": (OtherWeightsError, "its backbone weights differ from the coordinator's"),
@@ -86,7 +88,7 @@ class Failure(Record):
     code: Code = Field(description="the kind of failure, from a fixed list")
     rule: Rule | None = Field(None, description="the policy's setting that refused, by name")
     # The first release has no code for these, and hears of an internal error.
-    cause: Literal["cannot-write", "damaged-state"] | None = Field(
+    cause: Literal["cannot-write", "damaged-state", "damaged-cache"] | None = Field(
         None, description="the kind of an internal error, from a fixed list"
     )
     detail: str | None = Field(None, description="the message; only a simulated site gives it")

@@ -15,27 +15,10 @@ import fedretina
 from clinic_files import identify
 from fedretina.learning.model import logits_of
 from fedretina.results.model_file import open_model
+from guide import documented
 from local import weights
 from random_models import random_classifier, random_model
 
-EXAMPLE = """\
-from timm.models import EfficientNet
-from torch import Tensor, nn
-
-from fedretina.encoders.network import Encoder, linked
-
-
-class EfficientNetEncoder(Encoder):
-    family = EfficientNet
-
-    def cut(self) -> list[nn.Module]:
-        stem = [self.body.conv_stem, self.body.bn1]
-        return linked(stem, [([], stage) for stage in self.body.blocks])
-
-    def before_pooling(self, outputs: Tensor) -> Tensor:
-        features: Tensor = self.body.bn2(self.body.conv_head(outputs))
-        return features
-"""
 PROGRAM = """
 import json, sys
 from pathlib import Path
@@ -69,7 +52,7 @@ def test_one_file_adds_a_family(cli, oct_sites, tmp_path, empty_cache, place):
         file = package / "encoders" / "families" / "efficientnet.py"
     else:
         environment["FEDRETINA_PLUGINS"] = str(file := tmp_path / "efficientnet.py")
-    file.write_text(EXAMPLE)
+    file.write_text(documented("efficientnet.py"))
     options = {"data": [str(oct_sites[2])], "model": NAME, "weights": "random.pt"}
     command = [sys.executable, "-c", PROGRAM, json.dumps(options), scan]
     subprocess.run(command, cwd=tmp_path, env=environment, check=True)
