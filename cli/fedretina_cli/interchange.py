@@ -6,8 +6,6 @@ from typing import Annotated
 import typer
 
 from fedretina.results.documents import read_metrics
-from fedretina.results.folder import check_file_free
-from fedretina.results.kinds import ONNX_FILE
 from fedretina.settings.commands import Importing, Shifting
 from fedretina.settings.fields import validated
 from fedretina_cli.options import Given, Out, Overwrite, Run, settings_options
@@ -46,8 +44,6 @@ def import_(
 @commands.command()
 def export(run: Run, out: Out, overwrite: Overwrite = False) -> None:
     """Write a model as an ONNX file, with its normalisation and calibration inside."""
-    if out.suffix.lower() == ".onnx":
-        check_file_free(out, overwrite=overwrite, kind=ONNX_FILE)
     from fedretina.results.exporting import export_onnx
 
     card = export_onnx(run, out, overwrite=overwrite)

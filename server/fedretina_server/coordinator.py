@@ -123,8 +123,8 @@ def _metrics(
 
     def site(name: str) -> Json:
         inventory = training.inventories[name]
-        counts = inventory.model_dump(include={*SPLITS})
-        images = {k: dict(zip(classes, v.tolist(), strict=True)) for k, v in counts.items()}
+        counts = {split: getattr(inventory, split).tolist() for split in SPLITS}
+        images = {split: dict(zip(classes, each, strict=True)) for split, each in counts.items()}
         return tested.by_site[name] | {"images": images, "min_patients": inventory.min_patients}
 
     return documents.Metrics.of_model(

@@ -82,5 +82,7 @@ def unseen_sites(
         sites[name], count = unseen_images(folder, reading, card, run, progress)
         left_out += count
     if not any(manifest.entries for manifest in sites.values()):
-        raise DataError(f"The model was fitted on all {left_out} images. Give it other images.")
+        raise DataError(
+            f"The model was fitted on all {left_out} images, or on their patients. Give it others."
+        )
     return sites, left_out

@@ -13,6 +13,7 @@ from fedretina.results.model_file import open_model
 from fedretina.results.tables import write_findings, write_split, write_test_predictions
 from fedretina.settings.run import Settings
 from fedretina_client.prepared import cache_for, needed_by
+from fedretina_client.run_records import leave_pointer
 from fedretina_server.strategy import strategy_named
 from fedretina_simulation.runners import Runner, fill, in_this_process, on_ray
 from fedretina_simulation.sites import federated_sites, folder_sites, pooled
@@ -78,6 +79,7 @@ def run_locally(
     model = open_model(folder)
     tested = [entry for manifest in sites.values() for entry in manifest.of_split("test")]
     logits = logits_of(model, [entry.picture for entry in tested], settings.device, progress)
-    write_split(folder, sites, settings.classes)
+    write_split(folder, sites, settings.classes, progress)
+    leave_pointer(workspace.out, model.card.run_id)
     write_findings(folder, pooled(sites).details)
     write_test_predictions(folder, tested, probabilities_of(logits), model.card)

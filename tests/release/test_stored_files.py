@@ -174,7 +174,11 @@ def test_a_finished_study_redoes_nothing(fedretina, name):
     fedretina(*command(name))
     assert contents(f"{name}/runs") == runs
     for now, before in zip(read_table(Path(name, "results.csv")), results, strict=True):
-        assert {column: now[column] for column in before} == before
+        # These few test images no longer give every interval.
+        withheld = {
+            column for column in now if column.endswith(("_low", "_high")) and not now[column]
+        }
+        assert all(now[column] == before[column] for column in before.keys() - withheld)
     assert_released_layout(name, name)
 
 

@@ -59,9 +59,12 @@ def _environment() -> Environment:
 
 
 def _save_table(table: Table, path: Path) -> None:
-    """A column with intervals becomes three, and shares are fractions."""
+    """A column with intervals becomes three, even if too few cases leave them empty.
+
+    Shares are fractions.
+    """
     bounded = [
-        any(isinstance(cell, Estimate) and cell.bounds for cell in column)
+        any(isinstance(cell, Estimate) and (cell.bounds or cell.too_few) for cell in column)
         for column in zip(table.header, *table.rows, strict=True)
     ]
     header = [

@@ -11,6 +11,7 @@ from torch import Tensor
 from fedretina.core.errors import InputError
 from fedretina.core.progress import Progress, silent
 from fedretina.core.records import Array
+from fedretina.core.storage import writing_to
 from fedretina.data.screening import unreadable
 from fedretina.encoders.network import Encoder, Network
 from fedretina.imaging.graham import kept_lines
@@ -35,24 +36,18 @@ def write_explanations(
     device: str,
     progress: Progress = silent,
 ) -> list[Path]:
-    """Writes a PNG for each picture: the image, and beside it the predicted class's map over it.
-
-    Files of the same names are replaced, unless one of them is among the pictures.
-    """
+    """Writes a PNG for each picture: the image, and beside it the predicted class's map over it."""
     paths = [folder / name for name in png_names(pictures)]
-    if {path.resolve() for path in paths} & {Path(each.path).resolve() for each in pictures}:
-        raise InputError(f"The maps would replace the images in {folder}. Name another folder.")
     network = Network.load(model.backbone, device, model.card.pipeline.pooling)
     failures = {}
     for done, (picture, path) in enumerate(zip(pictures, paths, strict=True), start=1):
         try:
             drawn = _explained(model, network, picture)
-            folder.mkdir(parents=True, exist_ok=True)
-            save_png(path, drawn, synthetic=picture.synthetic)
+            with writing_to(path):
+                folder.mkdir(parents=True, exist_ok=True)
+                save_png(path, drawn, synthetic=picture.synthetic)
         except UnreadableImageError as error:
             failures[picture.path] = str(error)
-        except OSError as error:
-            raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
         progress(_STAGE, done, len(pictures))
     if failures:
         raise unreadable(failures)

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from fedretina.core.errors import InputError, RunError
-from fedretina.core.storage import replacing
+from fedretina.core.storage import WriteError, replacing
 from fedretina.encoders.network import Network
 from fedretina.learning.model import ModelCard, StoredModel
 from fedretina.results.folder import check_file_free
+from fedretina.results.kinds import ONNX_FILE
 from fedretina.results.model_file import open_model
 from fedretina.settings.pipeline import Pipeline, Preprocess
 
@@ -47,7 +48,7 @@ class _Classifier(nn.Module):
 def export_onnx(run: Path, out: Path, *, overwrite: bool = False) -> ModelCard:
     if out.suffix.lower() != ".onnx":
         raise InputError(f"--out cannot be {out}: name a file that ends in .onnx.")
-    check_file_free(out, overwrite=overwrite)
+    check_file_free(out, overwrite=overwrite, kind=ONNX_FILE)
     model = open_model(run)
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise InputError("Exporting needs ONNX. Run `pip install 'fedretina[onnx]'`.")
@@ -57,7 +58,9 @@ def export_onnx(run: Path, out: Path, *, overwrite: bool = False) -> ModelCard:
             program = _traced(model)
             program.model.metadata_props.update(_metadata(model.card))
             program.save(temporary, external_data=False)
-    except OSError as error:
+    except WriteError as error:
+        if error.no_room:
+            raise
         raise InputError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
     return model.card
 

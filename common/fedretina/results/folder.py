@@ -61,6 +61,10 @@ class Workspace:
     root: Path
 
     @property
+    def out(self) -> Path:
+        return self.root.with_suffix("")
+
+    @property
     def result(self) -> Path:
         """Becomes the result folder."""
         return self.root / "result"

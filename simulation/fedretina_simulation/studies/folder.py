@@ -38,6 +38,7 @@ from fedretina.results.folder import (
 )
 from fedretina.results.tables import SPLIT, write_csv
 from fedretina.settings.fields import flag
+from fedretina.settings.files import read_toml
 from fedretina.settings.run import FREE_ON_RESUMING, compose
 from fedretina.settings.study import POOLED
 from fedretina_simulation.local_runs import run_locally
@@ -185,9 +186,11 @@ def run_cells(cells: Sequence[Cell], out: Path, progress: Progress) -> None:
 
 
 def _check_same(cell: Cell, run: Path) -> None:
-    before = compose({}, config=run / CONFIG)
+    before, listed = compose({}, config=run / CONFIG), read_toml(run / CONFIG)
     for field, value in cell.settings:
-        ignored = field in FREE_ON_RESUMING or (field == "rounds" and value is None)
+        # The file leaves out what is unset, and what the run did not use.
+        unused = field not in listed and getattr(before, field) is not None
+        ignored = unused or field in FREE_ON_RESUMING or (field == "rounds" and value is None)
         if not ignored and getattr(before, field) != value:
             raise InputError(
                 f"{run} was made with other settings: {flag(field)} was "
