@@ -85,13 +85,16 @@ def test_the_predicted_classs_evidence_is_drawn_where_it_lies(tmp_path, monkeypa
     assert heat == pytest.approx(spot, abs=4)
 
 
-def test_no_image_is_replaced_and_a_damaged_one_is_named(tmp_path):
+def test_no_image_is_replaced_and_a_damaged_one_is_named(cli, tmp_path):
     model = random_model(tmp_path, "test_resnet")
     Image.new("L", (50, 40)).save(tmp_path / "scan.png")
     (tmp_path / "torn.png").write_bytes(b"torn")
     pictures = identify([tmp_path / "torn.png", tmp_path / "scan.png"])
-    with pytest.raises(InputError, match="would replace the images"):
-        write_explanations(model, pictures, tmp_path, "cpu")
+    scan = (tmp_path / "scan.png").read_bytes()
+    options = ["--out", tmp_path / "p.csv", "--explain", tmp_path, "--overwrite"]
+    status, _, errors = cli("predict", tmp_path, tmp_path / "scan.png", *options)
+    assert (status, "scan.png is your own" in errors) == (2, True)
+    assert (tmp_path / "scan.png").read_bytes() == scan
     with pytest.raises(DataError, match=r"torn\.png"):
         write_explanations(model, pictures, tmp_path / "maps", "cpu")
     assert [path.name for path in (tmp_path / "maps").iterdir()] == ["scan.png"]
