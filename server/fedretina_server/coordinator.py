@@ -20,10 +20,9 @@ from fedretina.results.folder import Workspace
 from fedretina.settings.fields import flag
 from fedretina.settings.files import to_toml
 from fedretina.settings.run import LOCAL_ONLY, Settings
-from fedretina_server.preparation import prepare
 from fedretina_server.sites import Summed
 from fedretina_server.strategy import declared_needs, strategy_named
-from fedretina_server.training import Fitted, Training
+from fedretina_server.training import Fitted, Training, prepare
 from fedretina_server.transport import Transport
 
 

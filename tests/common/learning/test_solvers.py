@@ -11,9 +11,8 @@ from sklearn.preprocessing import StandardScaler
 
 from fedretina.learning.examples import class_weights
 from fedretina.learning.head import Head
-from fedretina.learning.logistic import Regression, fit_alone, head_at
+from fedretina.learning.logistic import Regression, fit_alone, head_at, probe
 from fedretina.learning.moments import discriminants, moments_of
-from fedretina.learning.probing import probe
 from fedretina.learning.temperature import LossGrid, calibrated
 from fedretina.settings.recipe import Recipe
 from made_up import examples_of, random_examples

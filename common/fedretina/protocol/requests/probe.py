@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fedretina.core.records import Array, shape_of
 from fedretina.learning.head import Head
-from fedretina.learning.probing import Gradients, Probed, probe
+from fedretina.learning.logistic import Gradients, Probed, probe
 from fedretina.learning.temperature import LossGrid
 from fedretina.metrics.figures import Json
 from fedretina.protocol.request import Dimensions, Example, Rehearsal, SiteRun, SumRequest
