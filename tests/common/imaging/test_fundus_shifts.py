@@ -5,12 +5,12 @@ import math
 import cv2
 import numpy as np
 import pytest
-from fedretina.synthetic.fundus_anatomy import random_lesions
 from scipy import ndimage
 
 from fedretina.imaging.fundus import frame_fundus
 from fedretina.imaging.shifts.fundus import amplitude
 from fedretina.imaging.shifts.registry import Canvas, shifted
+from fedretina.synthetic.fundus_lesions import random_lesions
 from fedretina.synthetic.fundus_photo import CAMERAS, draw_photo
 
 W = 224

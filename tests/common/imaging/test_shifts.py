@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from fedretina.synthetic.fundus_anatomy import random_lesions
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from fedretina.imaging.fundus import frame_fundus
 from fedretina.imaging.shifts.registry import CLEAN, SEVERITIES, SHIFTS, Canvas, shifted
+from fedretina.synthetic.fundus_lesions import random_lesions
 from fedretina.synthetic.fundus_photo import CAMERAS, draw_photo
 
 rng_of = np.random.default_rng
