@@ -114,9 +114,7 @@ def download(name: str, size: int, out: Path) -> str:
     try:
         import medmnist  # type: ignore[import-untyped]
     except ImportError:
-        raise InputError(
-            "Downloading needs the medmnist package: pip install 'fedretina[medmnist]'"
-        ) from None
+        raise InputError("Downloading needs the medmnist package: pip install medmnist") from None
     about, ending = medmnist.INFO[name], "" if size == SIZES[0] else f"_{size}"
     out.parent.mkdir(parents=True, exist_ok=True)
     # Beside the result, so that a finished download is only renamed.

@@ -19,7 +19,7 @@ def require_transformers(model: str) -> ModuleType:
     except ImportError:
         raise WeightsError(
             f"The weights of {model} need the transformers package. Run "
-            "`pip install 'fedretina[transformers]'`, or give --weights a file that "
+            "`pip install transformers`, or give --weights a file that "
             f"`fedretina fetch weights {model} --out FILE` wrote on another machine."
         ) from None
     return transformers

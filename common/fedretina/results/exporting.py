@@ -51,7 +51,7 @@ def export_onnx(run: Path, out: Path, *, overwrite: bool = False) -> ModelCard:
     check_file_free(out, overwrite=overwrite, kind=ONNX_FILE)
     model = open_model(run)
     if not (find_spec("onnx") and find_spec("onnxscript")):
-        raise InputError("Exporting needs ONNX. Run `pip install 'fedretina[onnx]'`.")
+        raise InputError("Exporting needs ONNX. Run `pip install onnx onnxscript`.")
     try:
         with replacing(out) as temporary:
             temporary.touch()  # so that a folder that is not writable is found before the work

@@ -150,7 +150,7 @@ def test_a_failed_download_keeps_the_earlier_file(cli, downloads, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "remedy"),
     [
-        (["octmnist"], "fedretina[medmnist]"),
+        (["octmnist"], "pip install medmnist"),
         (["kermany"], "octmnist or retinamnist"),
         (["octmnist", "--size", 100], "28, 64, 128, 224"),
     ],

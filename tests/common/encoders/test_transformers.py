@@ -61,7 +61,7 @@ def test_fetched_weights_need_no_transformers(cli, tmp_path, monkeypatch):
     spec = pretrained(SWIN).spec
     monkeypatch.setenv("FEDRETINA_CACHE", str(tmp_path / "offline"))
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(WeightsError, match=r"pip install 'fedretina\[transformers\]'"):
+    with pytest.raises(WeightsError, match="pip install transformers"):
         pretrained(SWIN)
     assert pretrained(SWIN, tmp_path / "swin", download=False).spec == spec
 

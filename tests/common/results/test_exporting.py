@@ -83,4 +83,4 @@ def test_refusals(cli, tmp_path, monkeypatch):
         assert (status, message in errors) == (2, True), errors
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     status, _, errors = cli("export", tmp_path, "--out", tmp_path / "new.onnx")
-    assert (status, "fedretina[onnx]" in errors) == (2, True)
+    assert (status, "pip install onnx onnxscript" in errors) == (2, True)
