@@ -17,7 +17,7 @@ from fedretina.imaging.decode import read_pixels
 from fedretina.imaging.picture import NoPictureError, Picture, TooLargeError, UnreadableImageError
 
 # Raise this with any change to decoding: what was remembered then goes unused.
-_VERSION = 1
+_VERSION = 2
 # A large JPEG shows its damage just as well at a fraction of its size.
 _SIDE = 448
 _ROWS_PER_WRITE = 4096
@@ -95,7 +95,7 @@ def unreadable(reasons: Mapping[str, str]) -> DataError:
 def _decoded(
     pictures: Sequence[Picture], progress: Progress
 ) -> tuple[dict[str, bytes], dict[str, str]]:
-    """Only successes are remembered: a failure may end when a decoder is installed."""
+    """Only successes are remembered: a failure may be passing, as on a network share."""
     store = RowStore(cache_root() / "decoded" / str(_VERSION))
     keys = [bytes.fromhex(picture.digest) for picture in pictures]
     unseen = [pictures[position] for position in store.missing(keys)]

@@ -20,7 +20,8 @@ def to_8_bits(samples: Array, bits: int = 16) -> Array:
         return np.asarray(np.rint(samples * (255 / (2**bits - 1))), np.uint8)
     if bits >= 16:
         bits = next(depth for depth in _USUAL_DEPTHS if brightest < 2**depth)
-    return np.asarray(samples.astype(np.uint16) >> (bits - 8), np.uint8)
+    # Lossy compression can overshoot the depth.
+    return np.asarray(np.minimum(samples.astype(np.uint16) >> (bits - 8), 255), np.uint8)
 
 
 def signed_to_8_bits(samples: Array, bits: int) -> Array:

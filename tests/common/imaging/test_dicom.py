@@ -1,5 +1,6 @@
 import shutil
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
@@ -159,13 +160,9 @@ def test_a_truncated_file_is_refused(tmp_path, length):
         pixels_of(write(tmp_path / "a.dcm", content[:length]))
 
 
-@pytest.mark.parametrize(
-    ("syntax", "remedy"),
-    [(uid.JPEGLosslessSV1, "pip"), (uid.JPEGExtended12Bit, "pip"), (uid.MPEG2MPML, "export")],
-)
-def test_a_compression_without_a_decoder_names_the_remedy(tmp_path, syntax, remedy):
-    with pytest.raises(UnreadableImageError, match=remedy):
-        pixels_of(write_dicom(tmp_path / "a", [TWELVE], bits=12, syntax=syntax, streams=[b"\0\0"]))
+def test_video_is_refused_with_the_remedy(tmp_path):
+    with pytest.raises(UnreadableImageError, match=r"MPEG2.*export"):
+        pixels_of(write_dicom(tmp_path / "a", [GREY], syntax=uid.MPEG2MPML, streams=[b"\0\0"]))
 
 
 @pytest.mark.parametrize(
@@ -176,3 +173,137 @@ def test_the_limits_are_checked_in_the_header(tmp_path, tags, limit):
     assert len(identify([write_dicom(tmp_path / "a", [GREY], NumberOfFrames=2000)])) == 2000
     with pytest.raises(DataError, match=limit):
         identify([write_dicom(tmp_path / "a", [GREY], **tags)])
+
+
+def lossless_jpeg(samples, bits):
+    space = {"colorspace": "RGB", "outcolorspace": "RGB"} if samples.ndim == 3 else {}
+    return imagecodecs.jpeg8_encode(samples, lossless=True, bitspersample=bits, **space)
+
+
+LOSSLESS = {
+    uid.JPEGLosslessSV1: lossless_jpeg,
+    uid.JPEGLossless: lossless_jpeg,
+    uid.JPEGLSLossless: lambda samples, _: imagecodecs.jpegls_encode(samples),
+    uid.JPEG2000Lossless: lambda samples, bits: imagecodecs.jpeg2k_encode(
+        samples, level=0, codecformat="J2K", bitspersample=bits
+    ),
+}
+
+
+@pytest.mark.parametrize("syntax", LOSSLESS, ids=lambda syntax: syntax.keyword)
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize(("original", "meaning"), [(GREY, "MONOCHROME2"), (COLOUR, "RGB")])
+def test_lossless_compression_changes_no_pixel(tmp_path, syntax, bits, original, meaning):
+    pair = [original, original[::-1].copy()]
+    frames = [frame.astype("u1" if bits == 8 else "u2") << (bits - 8) for frame in pair]
+    streams = [bytes(LOSSLESS[syntax](frame, bits)) for frame in frames]
+    path = write_dicom(tmp_path / "a", frames, meaning, bits, syntax, streams)
+    assert np.array_equal([read_pixels(frame) for frame in identify([path])], pair)
+
+
+@pytest.mark.parametrize("syntax", LOSSLESS, ids=lambda syntax: syntax.keyword)
+def test_compressed_samples_keep_their_sign_and_their_ybr(tmp_path, syntax):
+    signed = TWELVE.astype(np.int16) - 2048
+    stream = bytes(LOSSLESS[syntax](signed.view(np.uint16) & 0xFFF, 12))
+    path = write_dicom(tmp_path / "a", [signed], bits=12, syntax=syntax, streams=[stream])
+    assert np.array_equal(pixels_of(path), GREY)
+    path = write_dicom(path, [YBR], "YBR_FULL", 8, syntax, [bytes(LOSSLESS[syntax](YBR, 8))])
+    np.testing.assert_allclose(pixels_of(path).astype(int), COLOUR, atol=3)
+
+
+@pytest.mark.parametrize(("original", "meaning"), [(GREY, "MONOCHROME2"), (COLOUR, "YBR_FULL")])
+def test_12_bit_jpeg_is_read(tmp_path, original, meaning):
+    deep = original * np.uint16(16)
+    stream = bytes(imagecodecs.jpeg8_encode(deep, 100, bitspersample=12, subsampling="444"))
+    path = write_dicom(tmp_path / "a", [deep], meaning, 12, uid.JPEGExtended12Bit, [stream])
+    np.testing.assert_allclose(pixels_of(path).astype(int), original, atol=3)
+
+
+@pytest.mark.parametrize("syntax", LOSSLESS, ids=lambda syntax: syntax.keyword)
+def test_half_of_a_compressed_frame_is_refused(tmp_path, syntax):
+    stream = bytes(LOSSLESS[syntax](GREY, 8))
+    path = write_dicom(tmp_path / "a", [GREY], syntax=syntax, streams=[stream[: len(stream) // 2]])
+    with pytest.raises(UnreadableImageError, match="truncated"):
+        pixels_of(path)
+
+
+FUNDUS = np.pad(COLOUR, ((8, 8), (8, 8), (0, 0)))
+AS_IT_IS = bytes(
+    imagecodecs.jpeg8_encode(
+        FUNDUS, 100, colorspace="YCbCr", outcolorspace="YCbCr", subsampling="444"
+    )
+)
+
+
+@pytest.mark.parametrize(
+    ("meaning", "stream"),
+    [
+        ("RGB", AS_IT_IS),
+        ("RGB", AS_IT_IS[:2] + b"\xff\xee\0\x0cAdobe\0\0\0\0\0" + AS_IT_IS[20:]),
+        ("YBR_FULL", encoded(FUNDUS, "JPEG", quality=100, keep_rgb=True)),
+        ("YBR_FULL_422", encoded(FUNDUS, "JPEG2000", no_jp2=True, mct=1)),
+    ],
+    ids=["RGB marked JFIF", "half an Adobe marker", "RGB called YBR", "JPEG 2000 called YBR"],
+)
+def test_colours_are_right_where_header_and_markers_disagree(tmp_path, meaning, stream):
+    syntax = uid.JPEGBaseline8Bit if stream[1] == 0xD8 else uid.JPEG2000Lossless
+    path = write_dicom(tmp_path / "a", [FUNDUS], meaning, 8, syntax, [stream])
+    np.testing.assert_allclose(pixels_of(path).astype(int), FUNDUS, atol=4)
+
+
+@pytest.mark.parametrize(
+    "syntax",
+    [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian],
+)
+@pytest.mark.parametrize(
+    ("frames", "declared"),
+    [
+        ([COLOUR], {"SamplesPerPixel": 1}),
+        ([COLOUR * np.uint16(257)] * 2, {"SamplesPerPixel": 1, "bits": 16}),
+        ([GREY], {"SamplesPerPixel": 3, "PlanarConfiguration": 0, "meaning": "RGB"}),
+        ([YBR], {"meaning": "YBR_FULL_422"}),
+        ([TWELVE], {"BitsAllocated": 8}),
+        ([GREY] * 3, {"NumberOfFrames": 1}),
+        ([GREY] * 20, {"NumberOfFrames": 19}),
+        ([GREY] * 2, {"NumberOfFrames": 3}),
+        ([picture(1, size=(200, 150))], {"Columns": 199}),
+    ],
+)
+def test_pixel_data_of_another_length_than_declared_is_refused(tmp_path, frames, declared, syntax):
+    with pytest.raises(UnreadableImageError, match="length contradicts the header"):
+        read_pixels(identify([write_dicom(tmp_path / "a", frames, syntax=syntax, **declared)])[0])
+
+
+def test_padding_after_the_pixels_is_no_contradiction(tmp_path):
+    scan = picture(1, size=(201, 151))
+    for padding in (1, 369):
+        path = write_dicom(tmp_path / "a", [scan], PixelData=scan.tobytes() + bytes(padding))
+        assert np.array_equal(pixels_of(path), scan)
+
+
+@pytest.mark.parametrize("syntax", [*LOSSLESS, uid.JPEGBaseline8Bit], ids=lambda s: s.keyword)
+def test_compressed_colour_that_is_declared_grey_is_refused(tmp_path, syntax):
+    stream = bytes(LOSSLESS[syntax](COLOUR, 8)) if syntax in LOSSLESS else JPEG
+    with pytest.raises(UnreadableImageError, match="contradicts the header"):
+        pixels_of(write_dicom(tmp_path / "a", [GREY], syntax=syntax, streams=[stream]))
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value for VR IS")
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_scrambled_zeiss_file_is_not_called_damaged(tmp_path, count):
+    plain = encoded(GREY, "JPEG2000")
+    scrambled = np.roll(np.frombuffer(plain, np.uint8), len(plain) * 3 // 5)
+    scrambled[::7] ^= 0x5A
+    options = {"syntax": uid.JPEG2000Lossless, "Manufacturer": "Carl Zeiss Meditec"}
+    path = write_dicom(tmp_path / "a", [GREY], streams=[plain], **options)
+    assert np.array_equal(pixels_of(path), GREY)
+    write_dicom(path, [GREY] * count, streams=[scrambled.tobytes()] * count, **options)
+    content = path.read_bytes()
+    if count == 1:
+        start = content.index(b"\xe0\x7f\x10\0OB\0\0") + 8
+        content = content[:start] + len(plain).to_bytes(4, "little") + scrambled.tobytes()
+    else:
+        content = content.replace(b"IS\x02\x002 ", b"IS\x04\x002\0\x07x")
+    with pytest.raises(UnreadableImageError, match="scrambled, as a Zeiss Cirrus") as refusal:
+        read_pixels(identify([write(path, content)])[-1])
+    assert "damaged" not in str(refusal.value)
