@@ -129,7 +129,7 @@ def _from_tables(group: ImageGroup, labels: LabelReader) -> tuple[list[Annotatio
             if file in listed:
                 first_table, first = listed[file]
                 _check_agreement(file, _where(first_table, first), first, where, row)
-                if first_table is table:
+                if first_table.split == table.split:
                     continue
             listed[file] = table, row
             if labels.is_ungraded(row.label):

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from decimal import Decimal
 from functools import lru_cache
 
 from fedretina.core.errors import DataError, InputError
@@ -10,14 +11,15 @@ from fedretina.settings.recipe import Labelling
 from fedretina.settings.tasks import TASKS
 
 _UNGRADED = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "ungradable", "ungraded"})
+_NUMBER = re.compile(r"[-+]?\d{1,99}([.,]\d*)?(e[-+]\d{1,3})?")
 
 
 @lru_cache(maxsize=1024)
 def folded(label: str) -> str:
-    """One spelling for `No_DR` and `no dr`, and for `2`, `2.0` and `2,0`. `-1` is not `1`."""
+    """One spelling for `No_DR` and `no dr`, and for `2`, `2,0` and `2E+00`. `-1` is not `1`."""
     text = unicodedata.normalize("NFKC", label).strip().casefold()
-    if number := re.fullmatch(r"(-?)0*(\d+)(?:[.,]0+)?", text):
-        return number[1] + number[2]
+    if _NUMBER.fullmatch(text) and (number := Decimal(text.replace(",", "."))) == int(number):
+        return str(int(number))
     return re.sub(r"[\s_-]+", " ", text).strip()
 
 

@@ -22,7 +22,8 @@ SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_LABEL_TABLES = ("labels.csv", "labels.tsv", "labels.xlsx")
+_LABEL_TABLES = ("labels.csv", "labels.tsv", "labels.xlsx", "labels.xls", "labels.ods")
+_EXPORTS = (".csv", ".tsv", ".xlsx")
 
 
 @dataclass(frozen=True)
@@ -145,9 +146,12 @@ def _files_below(folders: Set[Path], files: FolderSplits) -> Mapping[Path, Folde
 
 def _found_tables(listing: Listing, labels: LabelReader) -> FolderSplits:
     """`labels.csv` wherever it is; without class folders, also tables named after a split."""
+    # Beside a table that was exported from it, an .xls or .ods file is only its source.
+    exported = {p.with_suffix("") for p in listing.tables if p.suffix.lower() in _EXPORTS}
     found = {
         path: split_in_name(path.stem) or _split_of(path.parent.relative_to(listing.root).parts)
         for path in listing.tables
+        if path.suffix.lower() not in (".xls", ".ods") or path.with_suffix("") not in exported
     }
     named = {p: split for p, split in found.items() if p.name.lower() in _LABEL_TABLES}
     if named or in_class_folders(listing.root, listing.images, labels):

@@ -15,7 +15,8 @@ from fedretina.data.labels import LabelReader
 from fedretina.data.manifest import Columns, column_key
 from fedretina.settings.reading import Reading
 
-TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx"})
+_WORKBOOK_SUFFIXES = frozenset({".xlsx", ".xls", ".ods"})
+TABLE_SUFFIXES = _WORKBOOK_SUFFIXES | {".csv", ".tsv", ".txt"}
 LARGEST_TABLE_MB = 200
 
 # A row's number, as a spreadsheet shows it, and its cells.
@@ -149,7 +150,7 @@ def _sheets(path: Path) -> list[Iterator[Row]]:
         content = path.read_bytes()
     except OSError as error:
         raise DataError(f"Cannot read the label table {path}: {error.strerror}.") from None
-    is_workbook = path.suffix.lower() == ".xlsx"
+    is_workbook = path.suffix.lower() in _WORKBOOK_SUFFIXES
     sheets = _workbook(path, content) if is_workbook else [_text_table(path, content)]
     return [_filled(sheet) for sheet in sheets]
 
@@ -177,14 +178,20 @@ def _workbook(path: Path, content: bytes) -> list[Iterable[Sequence[str]]]:
     import pandas as pd
 
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as packed:
-            _check_size(path, sum(member.file_size for member in packed.infolist()))
+        if zipfile.is_zipfile(io.BytesIO(content)):
+            with zipfile.ZipFile(io.BytesIO(content)) as packed:
+                _check_size(path, sum(member.file_size for member in packed.infolist()))
         sheets = pd.read_excel(
-            io.BytesIO(content), None, header=None, dtype=str, na_filter=False, engine="openpyxl"
+            io.BytesIO(content),
+            None,
+            header=None,
+            dtype=str,
+            na_filter=False,
+            engine="openpyxl" if path.suffix.lower() == ".xlsx" else "calamine",
         )
-    except DataError:
+    except (DataError, KeyboardInterrupt, SystemExit):
         raise
-    except Exception as error:  # A damaged workbook raises zipfile's, XML's or openpyxl's errors.
+    except BaseException as error:  # On a damaged file calamine may panic, which is no Exception.
         raise DataError(
             f"{path} is damaged, protected by a password, or not a workbook ({error}). {_SAVE_AS}"
         ) from None

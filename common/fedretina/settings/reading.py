@@ -42,7 +42,7 @@ class Decoding(Options):
 class Reading(Decoding):
     test: LocalPath | None = Field(None, description="A folder of test images, apart from DATA.")
     labels: LocalPath | None = Field(
-        None, description="A table of images and labels (CSV or .xlsx), in place of class folders."
+        None, description="A table of labels (CSV, .xlsx, .xls or .ods), in place of class folders."
     )
     test_labels: LocalPath | None = Field(None, description="The table of the test images.")
     image_column: str | None = Field(None, description="The table's column of file names.")

@@ -3,6 +3,7 @@ import io
 import os
 import unicodedata
 import zipfile
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -42,6 +43,25 @@ def workbook(*tables):
     return buffer.getvalue()
 
 
+def open_document(rows):
+    def cell(value):
+        kind = '"string"' if isinstance(value, str) else f'"float" office:value="{value}"'
+        text = f"<text:p>{value}</text:p>"
+        return f"<table:table-cell office:value-type={kind}>{text}</table:table-cell>"
+
+    body = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
+    # LibreOffice writes a formatted column down to the sheet's last row.
+    body += '<table:table-row table:number-rows-repeated="1048000">'
+    body += '<table:table-cell table:number-columns-repeated="1024"/></table:table-row>'
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as packed:
+        packed.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        packed.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        packed.writestr("content.xml", f'<table:table table:name="A">{body}</table:table>')
+    return buffer.getvalue()
+
+
+# CELLS below a title, on the second sheet, as xlwt writes them.
+XLS = Path(__file__).with_name("labels.xls").read_bytes()
 CELLS = [[int(c) if c.isdigit() else c for c in line.split(",")] for line in CLEAN.splitlines()]
 
 
@@ -70,6 +90,9 @@ FORMS = {
     "2.0": CLEAN.replace(",2,", ",2.0,"),
     "2,0": CLEAN.replace(",", ";").replace(";2;", ";2,0;"),
     "quoted 2,0": CLEAN.replace(",2,", ',"2,0",'),
+    "exponents": CLEAN.replace(",0,", ",0E+00,").replace(",2,", ",2.00e+00,"),
+    "exponent after a comma": CLEAN.replace(",", ";").replace(";4;", ";4,00E+00;"),
+    "sign and point": CLEAN.replace(",2,", ",+2,").replace(",4,", ",4.,"),
     "grade names": CLEAN.replace(",2,", ",moderate,").replace(",0,", ",No_DR,"),
     "letter case": CLEAN.replace("image,level", "IMAGE,Level").replace("b c.png", "B C.PNG"),
     "patient's case": CLEAN.replace("2,P1", "2,p1"),
@@ -92,12 +115,34 @@ def test_a_workbook_is_the_same(images, tables):
     assert facts(read(images, workbook(*tables), "t.xlsx")) == facts(read(images, CLEAN))
 
 
-@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+@pytest.mark.parametrize("name", ["labels.xls", "Labels.ODS"])
+def test_other_workbooks_are_the_same_and_are_found(tmp_path, name):
+    write_images(tmp_path / "images", "a.png", "sub/b c.png", "müller.png")
+    clean = facts(read(tmp_path / "images", CLEAN))
+    content = XLS if "xls" in name else open_document(CELLS)
+    write(tmp_path / "images" / name, content)
+    assert facts(manifest_of(tmp_path / "images", "dr")) == clean
+    for damaged in (content[:600], b"<html>"):
+        with pytest.raises(DataError, match=f"{name} is damaged.*Save it as CSV"):
+            read(tmp_path / "images", damaged, name)
+
+
+def test_a_table_in_several_formats_labels_each_image_once(tmp_path):
+    write_images(tmp_path, "a.png", "sub/b c.png", "müller.png")
+    write(tmp_path / "labels.csv", CLEAN)
+    alone = manifest_of(tmp_path, "dr")
+    write(tmp_path / "labels.xlsx", workbook(CELLS))
+    write(tmp_path / "labels.ods", open_document([CELLS[0], ["a", 3]]))
+    assert manifest_of(tmp_path, "dr") == alone
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx", "t.ods"])
 def test_ids_stay_text(tmp_path, name):
     ids = ["007", "7", "1e5", "100000", "NA", "1.10", "1.1", "TRUE"]
     write_images(tmp_path / "images", *(f"{each}.png" for each in ids))
     rows = [["image", "level", "patient"], *([each, "1", each] for each in ids)]
-    content = workbook(rows) if "xlsx" in name else "\n".join(map(",".join, rows))
+    books = {"t.xlsx": workbook(rows), "t.ods": open_document(rows)}
+    content = books.get(name, "\n".join(map(",".join, rows)))
     manifest = read(tmp_path / "images", content, name)
     assert by_name(manifest, "patient") == {f"{each}.png": each for each in ids}
 
@@ -145,6 +190,8 @@ def test_unclear_columns_are_listed_and_can_be_chosen(images, header, choice):
         (CLEAN.replace(",4,", ",5,"), "row 4: '5'"),
         (CLEAN.replace(",4,", ",-1,"), "row 4: '-1'"),
         (CLEAN.replace(",4,", ",1.5,"), "row 4: '1.5'"),
+        (CLEAN.replace(",4,", ",4E-01,"), "row 4: '4E-01'"),
+        (CLEAN.replace(",4,", ",4E+01,"), r"row 4: '4E\+01'"),
         ("Title\n\n" + CLEAN.replace(",4,", ",7,"), "row 6: '7'"),
         (CLEAN + "a.png,1,P1,Oslo", "row 5: a.png has the label '1', and '0' in .*row 2"),
         (CLEAN + "a.png,0,P9,Oslo", "row 5: a.png has the patient"),
