@@ -71,6 +71,24 @@ Severities = Annotated[
 
 O = TypeVar("O", bound=Options)  # noqa: E741
 
+# The settings whose values are names from a list. All such names are in small letters.
+_NAMED = re.compile(
+    "(task|model|scope|partition|shift)s?|strateg(y|ies)|preset|role|device|frames|split_by|"
+    "preprocess|pooling|precision|features|start|optimizer|batchnorm"
+)
+
+
+def in_small_letters(field: str, value: object) -> Any:
+    """`DR` is `dr`. Paths, labels, patterns and a strategy's `module:Class` keep their case."""
+    if not _NAMED.fullmatch(field):
+        return value
+    if isinstance(value, list | tuple):
+        return [in_small_letters(field, item) for item in value]
+    if not isinstance(value, str):
+        return value
+    names = [name.strip() for name in value.split(",")]
+    return ",".join(n if ":" in n and field.startswith("strateg") else n.lower() for n in names)
+
 
 def flag(field: str) -> str:
     return "--" + field.replace("_", "-")
@@ -87,7 +105,7 @@ def as_typed(value: object) -> str:
 def validated(kind: type[O], values: Mapping[str, Any], name: Callable[[str], str] = flag) -> O:
     """The settings, or one message about the first bad value, under the name the user gave it."""
     try:
-        return kind.model_validate(values)
+        return kind.model_validate({k: in_small_letters(k, v) for k, v in values.items()})
     except ValidationError as error:
         raise InputError(_explain(error.errors()[0], kind, name)) from None
 

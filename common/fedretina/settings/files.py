@@ -10,7 +10,7 @@ from typing import Any
 import tomli_w
 
 from fedretina.core.errors import InputError
-from fedretina.settings.fields import Options
+from fedretina.settings.fields import Options, in_small_letters
 
 FORMAT = 1
 _LARGEST_MB = 1
@@ -29,13 +29,13 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def by_field(values: Mapping[str, Any], source: str) -> dict[str, Any]:
-    """Takes `local-epochs` and `local_epochs` alike."""
+    """Takes `local-epochs` and `Local_Epochs` alike."""
     named: dict[str, Any] = {}
     for key, value in values.items():
         field = key.lower().replace("-", "_")
         if field in named:
             raise InputError(f"{source} gives {key} twice. Remove one of them.")
-        named[field] = value
+        named[field] = in_small_letters(field, value)
     return named
 
 

@@ -1,10 +1,15 @@
+from typing import Literal, get_args, get_origin
+
 import pytest
 import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedretina.core.errors import InputError
+from fedretina.settings import commands, study
+from fedretina.settings.fields import validated
 from fedretina.settings.files import to_toml
+from fedretina.settings.policy import Policy
 from fedretina.settings.run import Settings, compose
 
 CLEAN = """# Zürich
@@ -70,6 +75,59 @@ def test_a_file_as_windows_saves_it_gives_the_same_settings(file, content):
 def test_an_ambiguous_file_is_refused_with_its_cause(file, content, cause):
     with pytest.raises(InputError, match=f"c.toml.*{cause}"):
         read(file, content)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'task = "DR"',
+        'Task = "Dr "',
+        'preset = "OCT-Paper"',
+        'strategy = "FedAvg"',
+        'model = "ResNet50"',
+        'device = "CUDA:1"',
+        'partition = "Dirichlet:0.5"',
+        'frames = "Central:3"',
+        'balance = "FALSE"',
+    ],
+)
+def test_a_name_may_have_any_letter_case(file, line):
+    assert read(file, line) == read(file, line.lower()) != read(file, "")
+
+
+def choices(annotation):
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)
+    return [choice for part in get_args(annotation) for choice in choices(part)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "rest"),
+    [
+        (Settings, {"scope": "all"}),
+        (Policy, {"name": "East", "data": "/Scans"}),
+        (commands.Importing, {"model": "resnet18", "task": "dr"}),
+        (commands.Predicting, {}),
+        (study.RobustnessGrid, {}),
+    ],
+)
+def test_every_choice_of_every_option_may_be_in_capitals(kind, rest):
+    pairs = [(k, c) for k, field in kind.model_fields.items() for c in choices(field.annotation)]
+    assert pairs
+    for key, choice in pairs:
+        assert validated(kind, rest | {key: choice.upper()}) == validated(
+            kind, rest | {key: choice}
+        )
+
+
+def test_what_a_user_named_keeps_its_case():
+    site = {"name": "East", "data": "/Scans", "classes": "Wet,Dry", "patient_pattern": r"\D(P\d)"}
+    policy = validated(Policy, site | {"tasks": ["OCT", "Dr"], "strategies": "Exact, FedAvg"})
+    assert (policy.tasks, policy.strategies) == (("oct", "dr"), ("exact", "fedavg"))
+    assert (policy.name, str(policy.data), policy.classes) == ("East", "/Scans", ("Wet", "Dry"))
+    assert policy.patient_pattern == r"\D(P\d)"
+    grid = validated(study.RobustnessGrid, {"strategies": "FedAvg,Mine:Median"})
+    assert grid.strategies == ("fedavg", "Mine:Median")
 
 
 def test_a_tilde_that_names_no_user_is_part_of_the_name(file):
