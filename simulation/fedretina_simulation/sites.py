@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from fedretina.core.errors import InputError
+from fedretina.core.errors import DataError, InputError, examples
 from fedretina.core.progress import Progress, silent
 from fedretina.data.dataset import read_manifest
+from fedretina.data.labels import UnknownLabelsError
 from fedretina.data.manifest import Manifest, in_order
 from fedretina.results.warnings import about_sites
 from fedretina.settings.run import Settings
@@ -27,11 +28,35 @@ def site_names(folders: Sequence[Path]) -> list[str]:
 
 
 def folder_sites(settings: Settings, progress: Progress = silent) -> dict[str, Manifest]:
-    names = site_names(settings.data)
-    return {
-        name: read_manifest(folder, settings, settings, progress)
-        for name, folder in zip(names, settings.data, strict=True)
-    }
+    sites, refusals = {}, []
+    for name, folder in zip(site_names(settings.data), settings.data, strict=True):
+        try:
+            sites[name] = read_manifest(folder, settings, settings, progress)
+        except UnknownLabelsError as error:
+            refusals.append(str(error))
+    if refusals:
+        raise UnknownLabelsError("\n".join(refusals))
+    _check_classes(sites, settings.classes)
+    return sites
+
+
+def _check_classes(sites: Mapping[str, Manifest], classes: Sequence[str]) -> None:
+    """The coordinator would notice too, but only once every image has met the backbone."""
+    entries = [entry for manifest in sites.values() for entry in manifest.entries]
+    trained = {entry.label for entry in entries if entry.split == "train"}
+    if len(trained) > 1:
+        return
+    sentences = [
+        "Training needs images of two classes or more, and "
+        + (f"all are {classes[min(trained)]}." if trained else "there are no training images.")
+    ]
+    if held_out := [classes[n] for n in sorted({entry.label for entry in entries} - trained)]:
+        sentences.append(f"Every image of {', '.join(held_out)} is a test or validation image.")
+    else:
+        written = sorted({repr(entry.given_label) for entry in entries})
+        sentences.append(f"Their labels are: {examples(written, 10)}.")
+    notes = about_sites({name: manifest.notes for name, manifest in sites.items()})
+    raise DataError(" ".join([*sentences, "Add images, or sites that have them.", *notes]))
 
 
 def federated_sites(settings: Settings, progress: Progress = silent) -> dict[str, Manifest]:

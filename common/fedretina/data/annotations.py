@@ -43,7 +43,10 @@ AnnotatedFile = tuple[ImageFile, Annotation]
 def read_annotations(
     groups: Iterable[ImageGroup], labels: LabelReader
 ) -> tuple[list[Annotation], list[Finding]]:
+    groups = list(groups)
     *test_set, (images, findings) = (_read_group(group, labels) for group in groups)
+    labels.check(_table_hint(groups[-1], labels))
+    labels.check_scale()
     for test_images, test_findings in test_set:
         tested = [image for image in test_images if image.split == "test"]
         tested = tested or [replace(image, split="test") for image in test_images]
@@ -59,6 +62,7 @@ def _read_group(group: ImageGroup, labels: LabelReader) -> tuple[list[Annotation
     images, findings = _from_tables(group, labels)
     tested = set(group.test_folder.images)
     if not any(image.path in tested for image in images):
+        labels.check()
         raise DataError(
             f"Nothing labels the images in {group.test_folder.root}. Put them into folders named "
             "after their classes, or name their table with --test-labels."
@@ -77,11 +81,7 @@ def _from_folders(group: ImageGroup, labels: LabelReader) -> list[Annotation]:
             for folder, parts in sorted(folders.items())
         }
     except DataError as error:
-        sheets = [path for path in group.listing.tables if path.suffix.lower() != ".txt"]
-        if sheets and not in_class_folders(root, files, labels):
-            hint = f"If the labels are in {examples(sheets)}, name that table with --labels."
-            raise DataError(f"{error} {hint}") from None
-        raise
+        raise DataError(f"{error} {_table_hint(group, labels)}".strip()) from None
     images = []
     for file in files:
         split, name, label, subfolder = meaning[file.parent]
@@ -90,10 +90,17 @@ def _from_folders(group: ImageGroup, labels: LabelReader) -> list[Annotation]:
     return images
 
 
+def _table_hint(group: ImageGroup, labels: LabelReader) -> str:
+    sheets = [path for path in group.listing.tables if path.suffix.lower() != ".txt"]
+    if group.tables or not sheets or in_class_folders(group.listing.root, group.files, labels):
+        return ""
+    return f"If the labels are in {examples(sheets)}, name that table with --labels."
+
+
 def _wrappers(folders: Sequence[tuple[str, ...]], labels: LabelReader) -> int:
     """How many levels only wrap the data set, as an unpacked archive's folder does."""
     depth = 0
-    while all(len(parts) > depth + 1 for parts in folders):
+    while folders and all(len(parts) > depth + 1 for parts in folders):
         name, *others = {parts[depth] for parts in folders}
         if others or labels.knows(name) or split_in_name(name):
             break
@@ -134,7 +141,7 @@ def _from_tables(group: ImageGroup, labels: LabelReader) -> tuple[list[Annotatio
             listed[file] = table, row
             if labels.is_ungraded(row.label):
                 ungraded.append(file)
-            elif (label := labels.number(row.label, where)) is not None:
+            elif (label := labels.number(row.label, where, row.heading)) is not None:
                 cell = _split_cell(row)
                 if cell and not table.split and not split_in_name(cell):
                     odd_splits.append(f"{cell!r} ({table.path.name}, row {row.number})")

@@ -58,6 +58,7 @@ def read_dataset(
     listings = [data := list_path(root, skip_unreadable=skip)]
     if data.archives and not data.images:
         files, findings, refused = read_archive(data, reading, labels), [], {}
+        labels.check()
     elif root.is_dir():
         if test := _list_test_folder(reading):
             listings.append(test)
@@ -82,6 +83,7 @@ def read_dataset(
         flaws = find_flaws(manifest.entries + rest.entries, {}).of_test_set()
     else:
         flaws = find_flaws(manifest.entries, screening.pixels)
+        findings += labels.why_one_class({entry.label for entry in manifest.entries})
     findings = [*flaws.findings(), *screening.findings(), *findings, *map(Finding, manifest.notes)]
     return Dataset(manifest, files, screening, flaws, findings)
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedretina.core.errors import examples
 from fedretina.core.progress import Progress, silent
 from fedretina.data.dataset import read_dataset, volumes_in
 from fedretina.data.flaws import Group, splits_of
-from fedretina.data.manifest import SPLITS, Entry, Finding
+from fedretina.data.manifest import SPLITS, Entry, Finding, Manifest
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Splitting
 
@@ -29,7 +30,7 @@ def inspect_data(
     """Decodes every image. What would stop training, but not this report, is a finding."""
     lenient = reading.replace(skip_unreadable=True, frames=reading.frames or "all")
     dataset = read_dataset(root, lenient, splitting, progress, sizes=True)
-    findings = list(dataset.findings)
+    findings = [*dataset.findings, *_gaps(dataset.manifest, splitting)]
     if dataset.screening.unreadable and not reading.skip_unreadable:
         findings.append(Finding("Training stops at unreadable files, unless --skip-unreadable."))
     if not reading.frames and (volumes := volumes_in(dataset.files)):
@@ -63,6 +64,19 @@ def inspect_data(
         "details": [detail for finding in findings for detail in finding.details],
     }
     return Inspection(document, findings)
+
+
+def _gaps(manifest: Manifest, splitting: Splitting) -> list[Finding]:
+    """What other sites may make up for, so that only a whole run can warn of it."""
+    notes = []
+    if len(present := {entry.label for entry in manifest.entries}) == 1:
+        written = sorted({repr(entry.given_label) for entry in manifest.entries})
+        notes.append(
+            f"The only class is {splitting.classes[present.pop()]}, from the "
+            f"label{'s' * (len(written) > 1)} {examples(written, 10)}. Training needs a second "
+            "class, here or at another site."
+        )
+    return list(map(Finding, notes))
 
 
 def _counts(entries: Sequence[Entry], classes: Sequence[str]) -> dict[str, Any]:

@@ -1,16 +1,20 @@
 """From a label as a user wrote it to the number of a class."""
 
 import re
+import shlex
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 from functools import lru_cache
 
-from fedretina.core.errors import DataError, InputError
+from fedretina.core.errors import DataError, InputError, how_many
+from fedretina.data.manifest import Finding
 from fedretina.settings.recipe import Labelling
 from fedretina.settings.tasks import TASKS
 
 _UNGRADED = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "ungradable", "ungraded"})
+_MOST_NAMED = 20
+_GRADE_COLUMN = re.compile(r"grad|level|stage|severity|icdr", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?\d{1,99}([.,]\d*)?(e[-+]\d{1,3})?")
 
 
@@ -23,11 +27,18 @@ def folded(label: str) -> str:
     return re.sub(r"[\s_-]+", " ", text).strip()
 
 
+class UnknownLabelsError(DataError):
+    """Some labels are no class of the task."""
+
+
 class LabelReader:
+    """Remembers the labels that it was asked for, so that `check` can judge them together."""
+
     def __init__(self, labelling: Labelling, label_map: Mapping[str, str]) -> None:
-        self._classes = labelling.classes
+        self._task, self._classes = labelling.task, labelling.classes
         task = TASKS[labelling.task]
-        synonyms = task.synonyms if labelling.classes == task.classes else {}
+        self._own_classes = labelling.classes != task.classes
+        synonyms = {} if self._own_classes else task.synonyms
         known = {folded(name): self._classes.index(of) for name, of in synonyms.items()}
         known |= {folded(name): number for number, name in enumerate(self._classes)}
         self._numbers: dict[str, int | None] = dict(known)
@@ -35,9 +46,13 @@ class LabelReader:
             if new and folded(new) not in known:
                 raise InputError(
                     f"--label-map turns {old!r} into {new!r}, which is not one of the classes "
-                    f"{', '.join(self._classes)}."
+                    f"{self._choice()}."
                 )
             self._numbers[folded(old)] = known[folded(new)] if new else None
+        self._renamed = set(map(folded, label_map))
+        # Each label as it was first written, and where.
+        self._met: dict[str, tuple[str, str]] = {}
+        self._called_grades = False
 
     def knows(self, label: str) -> bool:
         return folded(label) in self._numbers
@@ -45,18 +60,91 @@ class LabelReader:
     def is_ungraded(self, label: str) -> bool:
         return folded(label) in _UNGRADED and not self.knows(label)
 
-    def number(self, label: str, where: str) -> int | None:
-        """The label's class, or None if the user asked to leave the label out."""
-        if not self.knows(label):
-            tasks = [
-                name
-                for name, task in TASKS.items()
-                if folded(label) in map(folded, (*task.classes, *task.synonyms))
-            ]
-            task = f"--task {tasks[0]}" if tasks else "another --task"
-            raise DataError(
-                f"{where}: {label!r} is not one of the classes {', '.join(self._classes)}. "
-                f"Rename it with --label-map '{label}={self._classes[-1]}', leave it out with "
-                f"--label-map '{label}=', or choose {task} or other --classes."
+    def number(self, label: str, where: str, column: str = "") -> int | None:
+        """The label's class. None if it is to be left out, or if `check` will refuse it."""
+        if (key := folded(label)) not in self._met:
+            self._met[key] = label, where
+        if key == "1" and _GRADE_COLUMN.search(column):
+            self._called_grades = True
+        return self._numbers.get(key)
+
+    def check(self, hint: str = "") -> None:
+        """Refuses all the unknown labels at once."""
+        if not (unknown := [met for key, met in self._met.items() if key not in self._numbers]):
+            return
+        (label, where), *others = shown = unknown[:_MOST_NAMED]
+        sentences = [f"{where}: {label!r} is not one of the classes {self._choice()}."]
+        if others:
+            named = ", ".join(f"{label!r} ({where})" for label, where in others)
+            more = f", and {len(unknown) - len(shown)} more" * (len(unknown) > len(shown))
+            sentences.append(f"Nor {'are' if others[1:] else 'is'} {named}{more}.")
+        if task := self._fitting_task():
+            sentences.append(
+                f"If the task {task} is meant, use --task {task} or a model of that task."
             )
-        return self._numbers[folded(label)]
+        pairs = shlex.quote(",".join(f"{label}=CLASS" for label, _ in shown))
+        if any(mark in label for label, _ in shown for mark in ",="):
+            pairs = 'in a settings file, written as label-map = { "LABEL" = "CLASS" }'
+        sentences.append(
+            f"To rename labels, give --label-map {pairs} with a class in place of CLASS, or with "
+            "nothing there to leave those images out. --classes sets other classes."
+        )
+        raise UnknownLabelsError(" ".join([*sentences, hint]).strip())
+
+    def check_scale(self) -> None:
+        """0 and 1 alone are two grades of one class, or else no and yes."""
+        if self._may_be_no_and_yes() and not self._called_grades:
+            no, yes = self._classes
+            raise DataError(
+                f"{self._met['1'][1]}: the label 1 has two readings, because no label is higher. "
+                f"If it means yes, give --label-map 1={yes}. If it is grade 1, so that every "
+                f"image is {no}, give --label-map 1={no}."
+            )
+
+    def why_one_class(self, numbers: Collection[int]) -> list[Finding]:
+        """Nothing if there are several classes, or if the data simply names no other."""
+        if len(numbers) != 1:
+            return []
+        (number,) = numbers
+        name = self._classes[number]
+        same = [label for key, (label, _) in self._met.items() if self._numbers[key] == number]
+        dropped = [label for key, (label, _) in self._met.items() if self._numbers[key] is None]
+        reasons = []
+        if len(same) > 1:
+            reasons.append(f"{len(same)} different labels stand for that class")
+        if dropped:
+            reasons.append("--label-map leaves out " + how_many(len(dropped), "label[s]"))
+        if len(same) + len(dropped) < len(self._met):
+            reasons.append("no image of another class can be used")
+        if self._may_be_no_and_yes():
+            reasons.append(
+                f"1 is read as a grade; if it means yes, add --label-map 1={self._classes[1]}"
+            )
+        if not reasons:
+            return []
+        kinds = ((f"Read as {name}", same), ("Left out", dropped))
+        details = (f"{kind}: {', '.join(map(repr, labels))}" for kind, labels in kinds if labels)
+        note = f"All the images are {name}, because {', and '.join(reasons)}."
+        return [Finding(note, tuple(details))]
+
+    def _choice(self) -> str:
+        source = "given by --classes" if self._own_classes else f"of the task {self._task}"
+        return f"{', '.join(self._classes)} {source}"
+
+    def _fitting_task(self) -> str | None:
+        for name, task in TASKS.items():
+            known = {*map(folded, (*task.classes, *task.synonyms))}
+            # A stray label, such as a grade 5, does not hide that the rest fit.
+            fitting = len(known & self._met.keys() - self._numbers.keys())
+            if name != self._task and 2 * fitting > len(self._met.keys() - self._numbers.keys()):
+                return name
+        return None
+
+    def _may_be_no_and_yes(self) -> bool:
+        used = {key for key in self._met if self._numbers[key] is not None or key.isdigit()}
+        return (
+            len(self._classes) == 2
+            and used - {"0"} == {"1"}
+            and self._numbers["1"] == 0 == self._numbers.get("0")
+            and "1" not in self._renamed
+        )

@@ -82,7 +82,8 @@ def _with_test_folder(
     if reading.test_labels or has_labels:
         yield ImageGroup(test, tested, _tables(test, tested, reading.test_labels, reading, labels))
         rest = {file: split for file, split in files.items() if split != "test"}
-        yield ImageGroup(data, rest, _tables(data, rest, reading.labels, reading, labels, "test"))
+        tables = _tables(data, rest, reading.labels, reading, labels, "test") if rest else []
+        yield ImageGroup(data, rest, tables)
     else:
         # One table for both folders. Matched as one, a name that is in both cannot pass unnoticed.
         both: FolderSplits = {**files, **dict.fromkeys(tested, "test")}

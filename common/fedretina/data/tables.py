@@ -49,6 +49,8 @@ class LabelRow:
     label: str
     patient: str
     columns: Columns
+    # The heading of the label's column.
+    heading: str = ""
 
 
 def read_table(path: Path, reading: Reading, labels: LabelReader) -> list[LabelRow]:
@@ -116,7 +118,7 @@ def _rows(
         image, label, patient = ("" if at is None else cells[at] for at in used)
         columns = tuple(pair(name, cells[at]) for at, name in others if cells[at])
         patient = spelled.setdefault(patient.casefold(), patient)
-        yield LabelRow(number, image, label, patient, columns)
+        yield LabelRow(number, image, label, patient, columns, header[used[1] or 0])
 
 
 def _is_data(cells: Sequence[str], labels: LabelReader) -> bool:

@@ -147,6 +147,16 @@ def test_a_test_folder_takes_the_place_of_the_datas_own(clean, tmp_path):
     assert [(Path(e.picture.path).name, e.label) for e in tested] == [("x.png", 1)]
 
 
+@pytest.mark.parametrize("table", [None, "labels.csv", "test/labels.csv"])
+def test_data_may_hold_only_a_test_folder_that_another_replaces(tmp_path, table):
+    write_images(tmp_path, "data/test/CNV/a.png", "other/DME/x.png")
+    if table:
+        write(tmp_path / "data" / table, "image,label\na,CNV")
+    assert splits_and_labels(manifest_of(tmp_path / "data", test=tmp_path / "other")) == [
+        ("test", "x", 1)
+    ]
+
+
 def test_one_table_serves_data_and_its_test_folder(tmp_path):
     write_images(tmp_path, "a/1.png", "b/2.png")
     manifest = manifest_of(
