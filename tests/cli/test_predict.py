@@ -74,3 +74,21 @@ def test_a_name_is_no_formula_in_a_spreadsheet(predict, scans, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "=cmd.jpg", encoded(scans[0], "JPEG"))
     assert list(predict("=cmd.jpg")[0].index) == ["'=cmd.jpg"]
+
+
+def test_a_file_for_each_frame_is_one_volume_without_its_localizer(predict, scans, tmp_path):
+    frames = [scans[1], scans[0], scans[1][:, ::-1]]
+    volume = write_dicom(tmp_path / "v.dcm", frames)
+    tags = {"SeriesInstanceUID": "1.2.3"}
+    for number, (name, frame) in enumerate(zip("cab", frames, strict=True), start=9):
+        write_dicom(tmp_path / "in" / name, [frame], InstanceNumber=number, **tags)
+    write_dicom(tmp_path / "in/d", [scans[0].T], ImageType=["DERIVED", "LOCALIZER"], **tags)
+    for options, names in [
+        ([], "cab"),
+        (["--per-volume"], "c"),
+        (["--frames", "central:1"], "a"),
+    ]:
+        rows, errors = predict(tmp_path / "in", *options)
+        assert list(rows.index) == [str(tmp_path / "in" / name) for name in names]
+        np.testing.assert_allclose(rows, predict(volume, *options)[0], atol=1e-5)
+        assert "in/d: its header says that it is a localizer" in errors

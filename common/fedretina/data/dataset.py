@@ -7,6 +7,7 @@ from pathlib import Path
 from fedretina.core.errors import DataError, examples
 from fedretina.core.progress import Progress, silent
 from fedretina.data.annotations import AnnotatedFile, Annotation, read_annotations
+from fedretina.data.exports import sorted_out
 from fedretina.data.files import Listing, list_folder, list_path
 from fedretina.data.flaws import Flaws, find_flaws
 from fedretina.data.headers import ImageFile, read_headers
@@ -17,9 +18,11 @@ from fedretina.data.medmnist import pictures_in, read_archive
 from fedretina.data.patients import find_eye, name_patients_and_eyes, patient_in_file
 from fedretina.data.screening import Screening, screen
 from fedretina.data.splits import split_up
-from fedretina.imaging.picture import Picture
+from fedretina.imaging.picture import OtherKindError, Picture
+from fedretina.settings.pipeline import Modality
 from fedretina.settings.reading import Decoding, Reading
 from fedretina.settings.recipe import Labelling, Splitting
+from fedretina.settings.tasks import TASKS
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ def read_dataset(
         headers = read_headers([image.path for image in annotations], progress, sizes=sizes)
         files, roots = list(zip(headers, annotations, strict=True)), [one.root for one in listings]
         files, unfit = name_patients_and_eyes(files, reading.patient_pattern, roots)
+        files = _sorted_out(files, TASKS[splitting.task].modality)
         findings, refused = unmatched + unfit, _refused(listings)
     else:
         raise DataError(f"{root} is not a folder. Give the folder that holds the images.")
@@ -104,9 +108,15 @@ def read_test_images(
 
 
 def read_unlabelled(
-    paths: Sequence[Path], decoding: Decoding, progress: Progress = silent
+    paths: Sequence[Path],
+    decoding: Decoding,
+    progress: Progress = silent,
+    modality: Modality | None = None,
 ) -> Unlabelled:
-    """Takes every frame of a volume, unless `decoding` chooses some."""
+    """Takes every frame of a volume, unless `decoding` chooses some.
+
+    With no `modality`, each DICOM file counts, and stands alone.
+    """
     for path in paths:
         if not path.exists():
             raise DataError(f"{path} does not exist. Give image files, or folders of them.")
@@ -116,11 +126,15 @@ def read_unlabelled(
     files: list[tuple[ImageFile, str, Eye]] = []
     for listing in listings:
         for path in listing.images:
-            file = next(headers).with_frames(decoding.frames)
+            file = next(headers)
             eye = find_eye(path, [listing.root], file.columns)
             files.append((file, patient_in_file(file, path) or "", eye))
         for archive in [] if listing.images else listing.archives:
             files += ((image, "", "") for split in pictures_in(archive).values() for image in split)
+    if modality:
+        kinds = sorted_out([file for file, _, _ in files], modality, [file[1:] for file in files])
+        files = [(file, *files[n][1:]) for n, file in kinds.items()]
+    files = [(file.with_frames(decoding.frames), patient, eye) for file, patient, eye in files]
     screening = screen(
         [file for file, _, _ in files], _refused(listings), skip=skip, progress=progress
     )
@@ -137,7 +151,13 @@ def read_unlabelled(
 
 
 def volumes_in(files: Sequence[AnnotatedFile]) -> list[Path]:
-    return [annotation.path for file, annotation in files if len(file.pictures) > 1]
+    return [annotation.path for file, annotation in files if file.starts_volume]
+
+
+def _sorted_out(files: Sequence[AnnotatedFile], modality: Modality) -> list[AnnotatedFile]:
+    labels = [(annotation.label, annotation.split, annotation.patient) for _, annotation in files]
+    kinds = sorted_out([file for file, _ in files], modality, labels)
+    return [(file, files[n][1]) for n, file in kinds.items()]
 
 
 def _list_test_folder(reading: Reading) -> Listing | None:
@@ -167,7 +187,7 @@ def _test_set_and_rest(
 def _chosen_frames(files: Sequence[AnnotatedFile], frames: str | None) -> list[AnnotatedFile]:
     if not frames and (unchosen := volumes_in(files)):
         raise DataError(
-            f"{len(unchosen)} file(s) are volumes with one label for all their frames: "
+            f"{len(unchosen)} file(s) are volumes, or start them, with one label for all frames: "
             f"{examples(unchosen)}. The outer frames of a sick eye look healthy, so choose "
             "--frames central:N for the middle N of each, or --frames all."
         )
@@ -178,7 +198,10 @@ def _pictures(
     files: Sequence[AnnotatedFile], screening: Screening
 ) -> list[tuple[Picture, Annotation]]:
     return [
-        (p, annotation) for file, annotation in files for p in file.pictures if screening.passed(p)
+        (p, annotation)
+        for file, annotation in files
+        for p in file.pictures
+        if screening.passed(p) and not isinstance(file.problem, OtherKindError)
     ]
 
 

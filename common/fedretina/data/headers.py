@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from fedretina.core.machine import usable_cores
 from fedretina.core.progress import Progress, silent
+from fedretina.data.contents import Content, content_of
 from fedretina.data.manifest import Columns
 from fedretina.imaging import raster
 from fedretina.imaging.decode import is_dicom
@@ -50,13 +51,26 @@ class ImageFile:
     patient: str | None = None
     columns: Columns = ()
     problem: UnreadableImageError | None = None
+    # What a DICOM header says about the picture.
+    content: Content | None = None
+    series: str = ""
+    instance: int = 0
+    # If the file is one frame of a volume: which, from 0, and of how many.
+    place: tuple[int, int] | None = None
+
+    @property
+    def starts_volume(self) -> bool:
+        return self.place[0] == 0 if self.place else len(self.pictures) > 1
 
     def with_frames(self, frames: str | None) -> "ImageFile":
+        """A file that is one frame of a volume may be left with no picture."""
         if frames in (None, "all") or not self.pictures[0].volume:
             return self
         count = int(str(frames).removeprefix("central:"))
-        first = max((len(self.pictures) - count) // 2, 0)
-        return replace(self, pictures=self.pictures[first : first + count])
+        start, total = self.place or (0, len(self.pictures))
+        first = max((total - count) // 2, 0)
+        chosen = (p for n, p in enumerate(self.pictures, start) if first <= n < first + count)
+        return replace(self, pictures=tuple(chosen))
 
 
 def read_headers(
@@ -118,7 +132,16 @@ def _dicom(file: BufferedReader, whole: Picture) -> ImageFile:
     frames = _frames(whole, range(dicom.frame_count(header)))
     name = _text(header, "PatientID")
     patient = None if _NOBODY.fullmatch(name) else name
-    return ImageFile(frames, (header.Columns, header.Rows), patient, _columns(header))
+    number = re.match(r"[+-]?[0-9]{1,12}", _text(header, "InstanceNumber"))
+    return ImageFile(
+        frames,
+        (header.Columns, header.Rows),
+        patient,
+        _columns(header),
+        content=content_of(header),
+        series=_text(header, "SeriesInstanceUID"),
+        instance=int(number[0]) if number else 0,
+    )
 
 
 def _frames(whole: Picture, indices: Sequence[int]) -> tuple[Picture, ...]:

@@ -14,7 +14,13 @@ from fedretina.core.storage import cache_root
 from fedretina.data.headers import ImageFile, on_every_core
 from fedretina.data.manifest import Finding
 from fedretina.imaging.decode import read_pixels
-from fedretina.imaging.picture import NoPictureError, Picture, TooLargeError, UnreadableImageError
+from fedretina.imaging.picture import (
+    NoPictureError,
+    OtherKindError,
+    Picture,
+    TooLargeError,
+    UnreadableImageError,
+)
 
 # Raise this with any change to decoding: what was remembered then goes unused.
 _VERSION = 2
@@ -30,11 +36,19 @@ class Screening:
     pictureless: dict[str, str] = field(default_factory=dict)
     # A hash of the pixels by digest, if the pictures were decoded.
     pixels: dict[str, bytes] = field(default_factory=dict)
+    other_kinds: dict[str, str] = field(default_factory=dict)
 
     def passed(self, picture: Picture) -> bool:
-        return picture.path not in self.unreadable and picture.path not in self.pictureless
+        path = picture.path
+        return not (path in self.unreadable or path in self.pictureless or path in self.other_kinds)
 
     def nothing_passed(self) -> DataError:
+        if self.other_kinds and not self.unreadable:
+            others = [f"{path} ({why})" for path, why in self.other_kinds.items()]
+            return DataError(
+                f"No image is of the task's kind: {examples(others)}. Choose the task or the "
+                "model that fits them. If the headers are wrong, export PNG or TIFF files."
+            )
         reasons = [f"{path} ({why})" for path, why in (self.unreadable | self.pictureless).items()]
         return DataError(f"No image can be read: {examples(reasons)}. Export them again.")
 
@@ -48,6 +62,11 @@ class Screening:
             (
                 self.pictureless,
                 "DICOM file[s] hold[s|] no picture, and [was|were] left out",
+                "Left out",
+            ),
+            (
+                self.other_kinds,
+                "DICOM file[s] show[s|] another kind of picture, and [was|were] left out",
                 "Left out",
             ),
         )
@@ -67,15 +86,17 @@ def screen(
     """Unless `skip`, damage that only decoding shows is left for the backbone's pass to list."""
     problems = {file.pictures[0].path: file.problem for file in files if file.problem}
     pictureless = {p: str(e) for p, e in problems.items() if isinstance(e, NoPictureError)}
-    reasons = {p: str(e) for p, e in problems.items() if p not in pictureless} | dict(refused)
+    others = {p: str(e) for p, e in problems.items() if isinstance(e, OtherKindError)}
+    reasons = {p: str(e) for p, e in problems.items() if p not in pictureless and p not in others}
+    reasons |= refused
     if not skip:
         refuse_oversized(files)
         if not reasons:
-            return Screening(pictureless=pictureless)
+            return Screening(pictureless=pictureless, other_kinds=others)
     pixels, failures = _decoded([p for f in files if not f.problem for p in f.pictures], progress)
     if not skip:
         raise unreadable(reasons | failures)
-    return Screening(reasons | failures, pictureless, pixels)
+    return Screening(reasons | failures, pictureless, pixels, others)
 
 
 def refuse_oversized(files: Sequence[ImageFile]) -> None:

@@ -23,6 +23,10 @@ class NoPictureError(UnreadableImageError):
     """A sound DICOM file of another kind, such as a report."""
 
 
+class OtherKindError(UnreadableImageError):
+    """A sound DICOM picture that is not of the task's kind, such as a localizer."""
+
+
 def too_many_pixels() -> TooLargeError:
     return TooLargeError(f"it has more than {MOST_MEGAPIXELS} megapixels, the limit for a frame")
 
@@ -74,8 +78,10 @@ class Picture:
     # What copies have in common where their digests differ, as those of two DICOM exports do.
     # A volume's frames differ only in its end.
     likeness: str = ""
+    # If a volume has a file for each frame: the path of the first.
+    series: str = ""
 
     @property
     def volume(self) -> str | None:
-        """The file, if this is one of its frames."""
-        return self.part.file if self.part and not self.part.array else None
+        """The volume's file, or its first, if this is one of its frames."""
+        return self.part.file if self.part and not self.part.array else self.series or None

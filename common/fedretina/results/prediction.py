@@ -46,7 +46,8 @@ def predict(
     model: StoredModel, paths: Sequence[Path], predicting: Predicting, progress: Progress = silent
 ) -> Predictions:
     """A row for each image or frame in the files, and in those below the folders."""
-    return _scored(model, read_unlabelled(paths, predicting, progress), predicting, progress)
+    found = read_unlabelled(paths, predicting, progress, model.card.pipeline.modality)
+    return _scored(model, found, predicting, progress)
 
 
 def _scored(
@@ -80,7 +81,7 @@ def predict_to_csv(
     if explain:
         _check_maps_folder(explain, out, overwrite)
     model = open_model(run)
-    found = read_unlabelled(paths, predicting, progress)
+    found = read_unlabelled(paths, predicting, progress, model.card.pipeline.modality)
     if explain:
         _check_map_names(explain, png_names(found.pictures), paths)
     predictions = _scored(model, found, predicting, progress)
