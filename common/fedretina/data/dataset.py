@@ -8,6 +8,7 @@ from fedretina.core.errors import DataError, examples
 from fedretina.core.progress import Progress, silent
 from fedretina.data.annotations import AnnotatedFile, Annotation, read_annotations
 from fedretina.data.exports import sorted_out
+from fedretina.data.eyes import find_eye
 from fedretina.data.files import Listing, list_folder, list_path
 from fedretina.data.flaws import Flaws, find_flaws
 from fedretina.data.headers import ImageFile, read_headers
@@ -15,7 +16,7 @@ from fedretina.data.labels import LabelReader
 from fedretina.data.layout import find_labels
 from fedretina.data.manifest import Eye, Finding, Manifest
 from fedretina.data.medmnist import pictures_in, read_archive
-from fedretina.data.patients import find_eye, name_patients_and_eyes, patient_in_file
+from fedretina.data.patients import name_patients_and_eyes, patient_in_file
 from fedretina.data.screening import Screening, screen
 from fedretina.data.splits import split_up
 from fedretina.imaging.picture import OtherKindError, Picture

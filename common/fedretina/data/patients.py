@@ -1,28 +1,20 @@
-"""Which patient an image belongs to, and which eye it shows."""
+"""Which patient an image belongs to."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 from fedretina.core.errors import DataError, examples, how_many
 from fedretina.data.annotations import AnnotatedFile
+from fedretina.data.eyes import find_eye
 from fedretina.data.headers import ImageFile
-from fedretina.data.manifest import Columns, Eye, Finding, column_key
+from fedretina.data.manifest import Finding, column_key
 
 _KNOWN_NAMES = (
     re.compile(r"[^\W\d_]+-(\d+)-\d+"),  # Kermany: DME-4021-7
     re.compile(r"(\d+)_(?:left|right)", re.IGNORECASE),  # EyePACS: 4021_left
 )
-_EYE_COLUMNS = {"eye", "eyeside", "side", "laterality", "imagelaterality", "leftright", "odos"}
-_EYES: dict[str, Eye] = {
-    **dict.fromkeys(("left", "lefteye", "l", "os"), "left"),
-    **dict.fromkeys(("right", "righteye", "r", "od"), "right"),
-    **dict.fromkeys(("both", "botheyes", "ou"), ""),
-}
-# A lone letter must follow a number, as in P17_R: in Smith_R it may be an initial.
-_EYE_IN_NAME = re.compile(r"(?<![^\W_])(?:left|right|both|o[sdu]|(?<=\d[ _-])[lr])(?![^\W_])")
 
 
 def name_patients_and_eyes(
@@ -46,27 +38,6 @@ def patient_in_file(file: ImageFile, path: Path) -> str | None:
     """By the DICOM header, or a known kind of name."""
     in_name = (match[1] for known in _KNOWN_NAMES if (match := known.fullmatch(path.stem)))
     return file.patient or next(in_name, None)
-
-
-def find_eye(path: Path, roots: Sequence[Path], *columns: Columns) -> Eye:
-    """The first of `columns`, the file's name and its folders that speaks of an eye decides."""
-    for cells in columns:
-        if named := [cell for name, cell in cells if column_key(name) in _EYE_COLUMNS]:
-            return _one_eye(named)
-    return _one_eye(_EYE_IN_NAME.findall(path.stem.lower()) or _eye_folders(path.parent, *roots))
-
-
-def _one_eye(words: Sequence[str]) -> Eye:
-    eyes = {_EYES.get(column_key(word), "") for word in words}
-    return eyes.pop() if len(eyes) == 1 else ""
-
-
-@lru_cache(maxsize=1024)
-def _eye_folders(folder: Path, *roots: Path) -> Sequence[str]:
-    """The folders above the data say nothing about it, and `R` may be a letter of an index."""
-    inside = (folder.relative_to(root.parent) for root in roots if folder.is_relative_to(root))
-    names = next(inside, Path()).parts
-    return [name for name in names if len(name) > 1 and column_key(name) in _EYES]
 
 
 def _by_pattern(
