@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedretina.core.errors import DataError, examples, how_many
+from fedretina.data.columns import LabelRow
 from fedretina.data.files import IMAGE_SUFFIXES
 from fedretina.data.headers import ImageFile
 from fedretina.data.labels import LabelReader, folded
@@ -18,7 +19,6 @@ from fedretina.data.layout import (
     split_in_name,
 )
 from fedretina.data.manifest import Columns, Eye, Finding, Split, column_key
-from fedretina.data.tables import LabelRow
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +32,9 @@ class Annotation:
     split: Split | None
     given_label: str = ""
     columns: Columns = ()
-    # The folder below the class folder, which is the patient's if nothing else names one.
-    subfolder: str | None = None
+    # The folder below the class folder, or the row that holds both eyes. It stands for the patient
+    # if nothing else names one.
+    group: str | None = None
     eye: Eye = ""
 
 
@@ -86,7 +87,7 @@ def _from_folders(group: ImageGroup, labels: LabelReader) -> list[Annotation]:
     for file in files:
         split, name, label, subfolder = meaning[file.parent]
         if label is not None:
-            images.append(Annotation(file, label, None, split, name, subfolder=subfolder))
+            images.append(Annotation(file, label, None, split, name, group=subfolder))
     return images
 
 
@@ -146,8 +147,8 @@ def _from_tables(group: ImageGroup, labels: LabelReader) -> tuple[list[Annotatio
                 if cell and not table.split and not split_in_name(cell):
                     odd_splits.append(f"{cell!r} ({table.path.name}, row {row.number})")
                 split = table.split or split_in_name(cell) or group.files[file]
-                patient = row.patient or None
-                images.append(Annotation(file, label, patient, split, row.label, row.columns))
+                patient, pair = row.patient or None, row.pair or None
+                images.append(Annotation(file, label, patient, split, row.label, row.columns, pair))
     unlisted = [file for file in group.files if file not in listed]
     kinds: list[tuple[Sequence[object], str, str]] = [
         (ungraded, "image[s] [is|are] ungraded or ungradable, and [was|were] left out", "Ungraded"),

@@ -13,6 +13,8 @@ _EYES: dict[str, Eye] = {
     **dict.fromkeys(("right", "righteye", "r", "od"), "right"),
     **dict.fromkeys(("both", "botheyes", "ou"), ""),
 }
+_IN_HEADINGS: dict[str, Eye] = {**_EYES, "le": "left", "re": "right"}
+_WORDS = re.compile(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])|\d+")
 # A lone letter must follow a number, as in P17_R: in Smith_R it may be an initial.
 _EYE_IN_NAME = re.compile(r"(?<![^\W_])(?:left|right|both|o[sdu]|(?<=\d[ _-])[lr])(?![^\W_])")
 
@@ -20,9 +22,21 @@ _EYE_IN_NAME = re.compile(r"(?<![^\W_])(?:left|right|both|o[sdu]|(?<=\d[ _-])[lr
 def find_eye(path: Path, roots: Sequence[Path], *columns: Columns) -> Eye:
     """The first of `columns`, the file's name and its folders that speaks of an eye decides."""
     for cells in columns:
-        if named := [cell for name, cell in cells if column_key(name) in _EYE_COLUMNS]:
+        if named := [cell for name, cell in cells if is_eye_column(name)]:
             return _one_eye(named)
     return _one_eye(_EYE_IN_NAME.findall(path.stem.lower()) or _eye_folders(path.parent, *roots))
+
+
+def is_eye_column(name: str) -> bool:
+    return column_key(name) in _EYE_COLUMNS
+
+
+def split_heading(name: str) -> tuple[Eye, str]:
+    """The eye of a heading such as `left_eye_DR_Level` or `GradeOD`, and the rest as a key."""
+    words = [word.lower() for word in _WORDS.findall(name)]
+    eyes = {_IN_HEADINGS[word] for word in words if word in _IN_HEADINGS}
+    rest = "".join(word for word in words if word not in _IN_HEADINGS and word != "eye")
+    return eyes.pop() if len(eyes) == 1 else "", rest
 
 
 def _one_eye(words: Sequence[str]) -> Eye:

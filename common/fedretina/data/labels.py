@@ -12,7 +12,10 @@ from fedretina.data.manifest import Finding
 from fedretina.settings.recipe import Labelling
 from fedretina.settings.tasks import TASKS
 
-_UNGRADED = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "ungradable", "ungraded"})
+_UNGRADED = frozenset(
+    {"", "na", "n/a", "#n/a", "nan", "null", "?", "ungradable", "ungraded"}
+    | {"unlabeled", "unlabelled"}
+)
 _MOST_NAMED = 20
 _GRADE_COLUMN = re.compile(r"grad|level|stage|severity|icdr", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?\d{1,99}([.,]\d*)?(e[-+]\d{1,3})?")

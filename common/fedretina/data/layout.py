@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 
+from fedretina.data.columns import LabelRow
 from fedretina.data.files import Listing
 from fedretina.data.labels import LabelReader
 from fedretina.data.manifest import Split
-from fedretina.data.tables import LabelRow, NoLabelsError, read_table
+from fedretina.data.tables import NoLabelsError, read_table
 from fedretina.settings.reading import Reading
 
 # Files, each with the split that its folders name.

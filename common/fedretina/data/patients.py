@@ -24,7 +24,7 @@ def name_patients_and_eyes(
     named = []
     for (file, annotation), found in zip(images, matched, strict=True):
         path, columns = annotation.path, annotation.columns
-        patient = found or annotation.patient or patient_in_file(file, path) or annotation.subfolder
+        patient = found or annotation.patient or patient_in_file(file, path) or annotation.group
         eye = find_eye(path, roots, columns, file.columns)
         if file.columns:
             # The table's own columns take the place of the header's.

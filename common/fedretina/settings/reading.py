@@ -45,8 +45,14 @@ class Reading(Decoding):
         None, description="A table of labels (CSV, .xlsx, .xls or .ods), in place of class folders."
     )
     test_labels: LocalPath | None = Field(None, description="The table of the test images.")
-    image_column: str | None = Field(None, description="The table's column of file names.")
-    label_column: str | None = Field(None, description="The table's column of labels.")
+    image_column: str | None = Field(
+        None, description="The table's column of file names, or one for each eye as LEFT,RIGHT."
+    )
+    label_column: str | None = Field(
+        None,
+        description="The table's column of labels, or one for each eye as LEFT,RIGHT, or for "
+        "each class as A,B,C.",
+    )
     patient_column: str | None = Field(None, description="The table's column of patients.")
     patient_pattern: Annotated[str, AfterValidator(_regular_expression)] | None = Field(
         None, description="A regular expression whose first group finds the patient in a name."
