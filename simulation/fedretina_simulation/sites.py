@@ -6,6 +6,7 @@ from pathlib import Path
 from fedretina.core.errors import DataError, InputError, examples
 from fedretina.core.progress import Progress, silent
 from fedretina.data.dataset import read_manifest
+from fedretina.data.flaws import between_folders
 from fedretina.data.labels import UnknownLabelsError
 from fedretina.data.manifest import Manifest, in_order
 from fedretina.results.warnings import about_sites
@@ -37,7 +38,13 @@ def folder_sites(settings: Settings, progress: Progress = silent) -> dict[str, M
     if refusals:
         raise UnknownLabelsError("\n".join(refusals))
     _check_classes(sites, settings.classes)
-    return sites
+    shared = between_folders(list(sites.values())) if len(sites) > 1 else []
+    notes = tuple(finding.note for finding in shared)
+    details = tuple(line for finding in shared for line in finding.details)
+    return {
+        name: site.replace(notes=site.notes + notes, details=site.details + details)
+        for name, site in sites.items()
+    }
 
 
 def _check_classes(sites: Mapping[str, Manifest], classes: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """Reads each image's label and split from its row in a table, or from its folders."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from fedretina.core.errors import DataError, examples, how_many
 from fedretina.data.columns import LabelRow
+from fedretina.data.eyes import names_an_eye
 from fedretina.data.files import IMAGE_SUFFIXES
 from fedretina.data.headers import ImageFile
 from fedretina.data.labels import LabelReader, folded
@@ -19,6 +21,10 @@ from fedretina.data.layout import (
     split_in_name,
 )
 from fedretina.data.manifest import Columns, Eye, Finding, Split, column_key
+
+_KIND_OF_FILE = re.compile(
+    r"(image|img|picture|photo|scan|b-?scan|jpe?g|png|tiff?|dicom)s?|oct|fundus", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,10 +89,13 @@ def _from_folders(group: ImageGroup, labels: LabelReader) -> list[Annotation]:
         }
     except DataError as error:
         raise DataError(f"{error} {_table_hint(group, labels)}".strip()) from None
+    # Among other letters, L and R may be patients.
+    only_eyes = {(folder or "l").lower() for *_, folder in meaning.values()} <= {"l", "r"}
     images = []
     for file in files:
         split, name, label, subfolder = meaning[file.parent]
         if label is not None:
+            subfolder = None if only_eyes else subfolder
             images.append(Annotation(file, label, None, split, name, group=subfolder))
     return images
 
@@ -122,7 +131,14 @@ def _read_folder(
     name, *inner = below
     if not split and inner and inner[0].lower() in SPLIT_WORDS:
         split = SPLIT_WORDS[inner.pop(0).lower()]
-    return split, name, labels.number(name, str(folder)), inner[0] if inner else None
+    patient = next((each for each in inner if not _only_sorts(each, name)), None)
+    return split, name, labels.number(name, str(folder)), patient
+
+
+def _only_sorts(folder: str, label: str) -> bool:
+    """Whether a folder holds one eye or one kind of file, or repeats its class, as in CNV/CNV."""
+    repeats = folded(folder) == folded(label) and not label.isdigit()
+    return repeats or names_an_eye(folder) or bool(_KIND_OF_FILE.fullmatch(folder))
 
 
 def _from_tables(group: ImageGroup, labels: LabelReader) -> tuple[list[Annotation], list[Finding]]:

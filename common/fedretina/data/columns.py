@@ -8,7 +8,7 @@ from pathlib import Path
 from fedretina.core.errors import DataError
 from fedretina.data.eyes import find_eye, is_eye_column, split_heading
 from fedretina.data.labels import LabelReader, folded
-from fedretina.data.manifest import Columns, Eye, column_key
+from fedretina.data.manifest import Columns, Eye, column_key, patient_key
 from fedretina.settings.reading import Reading
 
 # A row's number, as a spreadsheet shows it, and its cells.
@@ -86,7 +86,7 @@ class Header:
         spelled: dict[str, str] = {}
         for number, cells in rows:
             who = "" if patient is None else cells[patient]
-            who = spelled.setdefault(who.casefold(), who)
+            who = spelled.setdefault(patient_key(who), who)
             rest = tuple(column(name, cells[at]) for at, name in others if cells[at])
             shared = (cells[at] for at in (*ids, *images.values()))
             pair = "" if "" in images else next(filter(None, shared), "")

@@ -27,6 +27,11 @@ def find_eye(path: Path, roots: Sequence[Path], *columns: Columns) -> Eye:
     return _one_eye(_EYE_IN_NAME.findall(path.stem.lower()) or _eye_folders(path.parent, *roots))
 
 
+def names_an_eye(folder: str) -> bool:
+    """`R` may be a letter of an index."""
+    return len(folder) > 1 and column_key(folder) in _EYES
+
+
 def is_eye_column(name: str) -> bool:
     return column_key(name) in _EYE_COLUMNS
 
@@ -46,7 +51,7 @@ def _one_eye(words: Sequence[str]) -> Eye:
 
 @lru_cache(maxsize=1024)
 def _eye_folders(folder: Path, *roots: Path) -> Sequence[str]:
-    """The folders above the data say nothing about it, and `R` may be a letter of an index."""
+    """The folders above the data say nothing about it."""
     inside = (folder.relative_to(root.parent) for root in roots if folder.is_relative_to(root))
     names = next(inside, Path()).parts
-    return [name for name in names if len(name) > 1 and column_key(name) in _EYES]
+    return list(filter(names_an_eye, names))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fedretina.core.errors import examples, how_many
 from fedretina.data.labels import folded
-from fedretina.data.manifest import SPLITS, Entry, Finding, Split
+from fedretina.data.manifest import SPLITS, Entry, Finding, Manifest, Split, patient_key
 from fedretina.data.splits import UNNAMED
 
 Group = Sequence[Entry]
@@ -76,13 +76,41 @@ def find_flaws(entries: Sequence[Entry], pixels: Mapping[str, bytes]) -> Flaws:
     # The blank frames at the edges of one volume are no copies of each other.
     copies = [g for g in copies if not g[0].picture.volume or _places(g) > 1]
     named = [entry for entry in entries if not entry.patient.startswith(UNNAMED)]
-    patients = _groups(named, lambda entry: entry.patient.casefold())
+    patients = _groups(named, lambda entry: patient_key(entry.patient))
     return Flaws(
         copies,
         [group for group in copies if len({(e.label, folded(e.given_label)) for e in group}) > 1],
         [group for group in copies if len(splits_of(group)) > 1],
         [group for group in patients if len(splits_of(group)) > 1],
     )
+
+
+def between_folders(manifests: Sequence[Manifest]) -> list[Finding]:
+    """The pictures and patient ids that one folder holds out, and another fits on."""
+    folder_of = {id(e): n for n, manifest in enumerate(manifests) for e in manifest.entries}
+    flaws = find_flaws([entry for manifest in manifests for entry in manifest.entries], {})
+
+    def crosses(group: Group) -> bool:
+        return len({folder_of[id(entry)] for entry in group}) > 1
+
+    kinds: list[tuple[list[Group], str, Callable[[Group], str]]] = [
+        (
+            flaws.shared_pictures,
+            "picture[s] [is|are] in different splits of different folders, which inflates results.",
+            _leak,
+        ),
+        (
+            flaws.shared_patients,
+            "patient id[s] [is|are] in different splits of different folders. Two hospitals may "
+            "use the same ids, but if the people are the same, the results are inflated.",
+            _patient,
+        ),
+    ]
+    return [
+        Finding(how_many(len(details), note), details)
+        for groups, note, describe in kinds
+        if (details := tuple(map(describe, filter(crosses, groups))))
+    ]
 
 
 def splits_of(group: Group) -> list[Split]:

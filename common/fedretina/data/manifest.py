@@ -26,6 +26,11 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
+def patient_key(patient: str) -> str:
+    """One spelling for `P-17` and `p_17`, and for an accent as one character or two."""
+    return re.sub(r"[\s_-]+", "-", unicodedata.normalize("NFC", patient).casefold())
+
+
 @dataclass(frozen=True, slots=True)
 class Entry:
     picture: Picture
