@@ -57,6 +57,35 @@ def test_the_text_shows_counts_and_keeps_names_as_text(cli, flawed):
     assert r"[red]\x1b[2J.png: it is empty" in output
 
 
+@pytest.mark.parametrize(
+    ("image", "folder", "other", "split"),
+    [
+        ("train/CNV/a.png", "test", "CNV/.keep", "test"),
+        ("CNV/train/a.png", "CNV/test", "Thumbs.db", "test"),
+        ("a. Training Set/CNV/a.png", "b. Testing Set", "scans.zip", "test"),
+        ("train/CNV/a.png", "valid", "DME/.keep", "validation"),
+        ("test/CNV/a.png", "train", ".keep", "training"),
+    ],
+)
+def test_a_splits_folder_without_images_is_named(cli, tmp_path, image, folder, other, split):
+    write_images(tmp_path, image)
+    write(tmp_path / folder / other, "")
+    report = inspected(cli, tmp_path)
+    (warning,) = (each for each in report["warnings"] if "folder holds no" in each)
+    assert warning.startswith(f"The {split} folder")
+    assert report["details"] == [f"Without images: {tmp_path / folder}"]
+
+
+def test_a_split_that_stays_empty_is_named_unless_that_was_asked_for(cli, tmp_path):
+    write_images(tmp_path, "test/CNV/CNV-1-1.png", "train/DME/DME-2-1.png", "train/DME/2/val/a.png")
+    write_images(tmp_path, "train/DME/DME-3-1.png")
+    (tmp_path / "train/DME/test").mkdir()
+    assert inspected(cli, tmp_path, "--val-fraction", 0)["warnings"] == []
+    assert inspected(cli, tmp_path, "--val-fraction", 1e-9)["warnings"] == [
+        "No image is in the validation set. Add patients, or raise --val-fraction."
+    ]
+
+
 def test_volumes_are_counted_whole_until_frames_are_chosen(cli, tmp_path):
     write_dicom(tmp_path / "CNV/v", [picture(number) for number in range(3)])
     whole, central = inspected(cli, tmp_path), inspected(cli, tmp_path, "--frames", "central:1")

@@ -18,7 +18,7 @@ from fedretina.data.manifest import Eye, Finding, Manifest
 from fedretina.data.medmnist import pictures_in, read_archive
 from fedretina.data.patients import name_patients_and_eyes, patient_in_file
 from fedretina.data.screening import Screening, screen
-from fedretina.data.splits import split_up
+from fedretina.data.splits import split_up, unused_splits
 from fedretina.imaging.picture import OtherKindError, Picture
 from fedretina.settings.pipeline import Modality
 from fedretina.settings.reading import Decoding, Reading
@@ -89,6 +89,7 @@ def read_dataset(
     else:
         flaws = find_flaws(manifest.entries, screening.pixels)
         findings += labels.why_one_class({entry.label for entry in manifest.entries})
+    findings += unused_splits(data, [annotation for _, annotation in files])
     findings = [*flaws.findings(), *screening.findings(), *findings, *map(Finding, manifest.notes)]
     return Dataset(manifest, files, screening, flaws, findings)
 

@@ -33,6 +33,7 @@ class Listing:
     tables: list[Path] = field(default_factory=list)
     archives: list[Path] = field(default_factory=list)
     vendor_files: list[Path] = field(default_factory=list)
+    folders: list[Path] = field(default_factory=list)
 
     def refused(self) -> dict[str, str]:
         reason = f"it is in a vendor's own format; export it as {_EXPORT}"
@@ -43,7 +44,7 @@ def list_folder(root: Path, *, skip_unreadable: bool = False) -> Listing:
     if not root.is_dir():
         state = "is not a folder" if root.exists() else "does not exist"
         raise DataError(f"{root} {state}. Give the folder that holds the images.")
-    listing = _sorted_out(root, _walk(root), skip_unreadable)
+    listing = _sorted_out(root, skip_unreadable)
     if not listing.images and not listing.archives:
         raise DataError(
             f"{root} holds no images: no JPEG, PNG, TIFF, BMP, DICOM or MedMNIST .npz file."
@@ -68,12 +69,12 @@ def list_path(path: Path, *, skip_unreadable: bool = False) -> Listing:
 def files_read(path: Path) -> Iterator[Path]:
     """Every file below `path` that a listing would look at. One that fails says so itself."""
     with suppress(DataError):
-        yield from _walk(path)
+        yield from _walk(path, [])
 
 
-def _sorted_out(root: Path, files: Iterator[Path], skip_unreadable: bool) -> Listing:
+def _sorted_out(root: Path, skip_unreadable: bool) -> Listing:
     listing = Listing(root)
-    for path in files:
+    for path in _walk(root, listing.folders):
         suffix = path.suffix.lower()
         if suffix in TABLE_SUFFIXES:
             if not is_predictions_table(path):
@@ -110,7 +111,10 @@ def _looks_like_dicom(path: Path) -> bool:
 
 
 def _walk(
-    folder: Path, ancestors: tuple[str, ...] = (), outputs: frozenset[str] = frozenset()
+    folder: Path,
+    entered: list[Path],
+    ancestors: tuple[str, ...] = (),
+    outputs: frozenset[str] = frozenset(),
 ) -> Iterator[Path]:
     """`outputs` are the files that fedretina wrote, as far as the folders above know them."""
     linked = not ancestors or folder.is_symlink()
@@ -134,6 +138,7 @@ def _walk(
             yield path
         elif child.is_dir():
             if not (child.name.endswith(".partial") and is_workspace(path)):
-                yield from _walk(path, (*ancestors, real), outputs)
+                entered.append(path)
+                yield from _walk(path, entered, (*ancestors, real), outputs)
         elif child.is_file():
             yield path

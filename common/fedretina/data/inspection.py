@@ -11,6 +11,7 @@ from fedretina.core.progress import Progress, silent
 from fedretina.data.dataset import read_dataset, volumes_in
 from fedretina.data.flaws import Group, splits_of
 from fedretina.data.manifest import SPLITS, Entry, Finding, Manifest
+from fedretina.data.splits import SPLIT_NAMES
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Splitting
 
@@ -76,6 +77,11 @@ def _gaps(manifest: Manifest, splitting: Splitting) -> list[Finding]:
             f"label{'s' * (len(written) > 1)} {examples(written, 10)}. Training needs a second "
             "class, here or at another site."
         )
+    shares = {"train": 1, "val": splitting.val_fraction, "test": splitting.test_fraction}
+    for split, name in SPLIT_NAMES.items():
+        if manifest.entries and shares[split] and not manifest.of_split(split):
+            remedy = "" if split == "train" else f", or raise --{split}-fraction"
+            notes.append(f"No image is in the {name} set. Add patients{remedy}.")
     return list(map(Finding, notes))
 
 

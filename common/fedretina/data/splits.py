@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from fedretina.core.errors import how_many
+from fedretina.core.errors import examples, how_many
 from fedretina.core.seeding import stable_hash
 from fedretina.data.annotations import Annotation
-from fedretina.data.manifest import Entry, Manifest, Split, in_order
+from fedretina.data.files import Listing
+from fedretina.data.layout import split_in_name
+from fedretina.data.manifest import Entry, Finding, Manifest, Split, in_order
 from fedretina.imaging.picture import Picture
 from fedretina.settings.recipe import Splitting
 
 SMALLEST_VAL_FOLDER = 200
 UNNAMED = "image-"
+SPLIT_NAMES: dict[Split, str] = {"train": "training", "val": "validation", "test": "test"}
 
 
 def split_up(images: Sequence[tuple[Picture, Annotation]], splitting: Splitting) -> Manifest:
@@ -64,3 +67,21 @@ def split_up(images: Sequence[tuple[Picture, Annotation]], splitting: Splitting)
             "All the images name the same patient. If that is wrong, set --patient-pattern."
         )
     return Manifest(entries=entries, notes=tuple(found))
+
+
+def unused_splits(listing: Listing, images: Sequence[Annotation]) -> list[Finding]:
+    """The splits that have a folder and no image, so that the user's own split is not used."""
+    given = {image.split for image in images} | {"train" for image in images if not image.split}
+    used = {
+        above for folder in {i.path.parent for i in images} for above in (folder, *folder.parents)
+    }
+    unused = [folder for folder in listing.folders if folder not in used]
+    return [
+        Finding(
+            f"The {name} folder holds no labelled image that can be used, so the data has no "
+            f"{name} set of its own.",
+            (f"Without images: {examples(folders)}",),
+        )
+        for split, name in SPLIT_NAMES.items()
+        if split not in given and (folders := [f for f in unused if split_in_name(f.name) == split])
+    ]
