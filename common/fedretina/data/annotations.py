@@ -20,8 +20,9 @@ from fedretina.data.layout import (
     in_class_folders,
     split_in_name,
 )
-from fedretina.data.manifest import Columns, Eye, Finding, Split, column_key
+from fedretina.data.manifest import Columns, Eye, Finding, Split, as_whole, column_key
 
+_ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d\d")
 _KIND_OF_FILE = re.compile(
     r"(image|img|picture|photo|scan|b-?scan|jpe?g|png|tiff?|dicom)s?|oct|fundus", re.IGNORECASE
 )
@@ -143,13 +144,17 @@ def _only_sorts(folder: str, label: str) -> bool:
 
 def _from_tables(group: ImageGroup, labels: LabelReader) -> tuple[list[Annotation], list[Finding]]:
     listed: dict[Path, tuple[LabelTable, LabelRow]] = {}
-    images, ungraded, absent, odd_splits = [], [], [], []
+    images, ungraded, absent, odd_splits, rounded = [], [], [], [], []
     for table in group.tables:
         for row, file in _matched(table):
             where = _where(table, row)
             if file is None:
                 absent.append(f"{row.image!r} ({table.path.name}, row {row.number})")
                 continue
+            if row.problem:
+                raise DataError(row.problem)
+            if _ROUNDED.fullmatch(row.patient):
+                rounded.append(f"{row.patient!r} ({table.path.name}, row {row.number})")
             if file in listed:
                 first_table, first = listed[file]
                 _check_agreement(file, _where(first_table, first), first, where, row)
@@ -179,6 +184,12 @@ def _from_tables(group: ImageGroup, labels: LabelReader) -> tuple[list[Annotatio
             "Images without a row",
         ),
         (odd_splits, "row[s] [has|have] an ignored split, not train, val or test", "Splits"),
+        (
+            rounded,
+            "row[s] [has|have] a patient id that a spreadsheet rounded, so that different patients "
+            "may count as one. Export that column as text",
+            "Rounded ids",
+        ),
     ]
     return images, [
         Finding(how_many(len(items), f"{note}."), (f"{title}: {examples(items)}",))
@@ -188,7 +199,10 @@ def _from_tables(group: ImageGroup, labels: LabelReader) -> tuple[list[Annotatio
 
 
 def _matched(table: LabelTable) -> Iterator[tuple[LabelRow, Path | None]]:
-    matches = _files_named([row.image for row in table.rows], table.files)
+    names = [row.image for row in table.rows]
+    matches = _files_named(names, table.files)
+    if not any(matches):
+        matches = _files_named(list(map(as_whole, names)), table.files)
     if not any(matches):
         raise DataError(
             f"No row of {table.path} names an image. The rows name "

@@ -1,5 +1,6 @@
 """Which columns of a table hold the images, labels and patients, and what each row says."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -41,6 +42,8 @@ class LabelRow:
     heading: str = ""
     # What the two images of one row share, in case nothing names their patient.
     pair: str = ""
+    # Why it gives no label. That matters only if it names an image, as a row of totals does not.
+    problem: str = ""
 
 
 class Header:
@@ -81,7 +84,7 @@ class Header:
         others = [(at, name) for at, name in enumerate(self.names) if name and at not in used]
         ids = self._positions("id")
         # Rows repeat a few sites and cameras, which are then kept in memory once.
-        column = cache(lambda name, cell: (name, cell))
+        column = cache(lambda name, cell: (name, unicodedata.normalize("NFC", cell)))
         # `p17` and `P17` are one patient, under the spelling that comes first.
         spelled: dict[str, str] = {}
         for number, cells in rows:
@@ -91,22 +94,23 @@ class Header:
             shared = (cells[at] for at in (*ids, *images.values()))
             pair = "" if "" in images else next(filter(None, shared), "")
             for eye, at in images.items():
-                if classes:
-                    # A heading such as `1` is a grade beyond doubt.
-                    label, heading = self._marked(number, cells, classes), "grade"
-                else:
-                    if not eye and "" not in graded:
+                label = heading = problem = ""
+                try:
+                    if classes:
+                        # A heading such as `1` is a grade beyond doubt.
+                        label, heading = self._marked(number, cells, classes), "grade"
+                    elif not eye and "" not in graded:
                         eye = self._graded_eye(number, cells, cells[at], graded, rest)
-                    source = graded.get(eye, graded.get(""))
-                    label, heading = (
-                        ("", "") if source is None else (cells[source], self.names[source])
-                    )
+                except DataError as error:
+                    problem = str(error)
+                if (source := graded.get(eye, graded.get(""))) is not None:
+                    label, heading = cells[source], self.names[source]
                 if pair and not cells[at] and (len(graded) < 2 or self._labels.is_ungraded(label)):
                     continue  # Only the other eye was imaged.
                 own = rest
                 if eye and (pair or not any(is_eye_column(name) for name, _ in rest)):
                     own = (*(c for c in rest if not is_eye_column(c[0])), column("eye", eye))
-                yield LabelRow(number, cells[at], label, who, own, heading, pair)
+                yield LabelRow(number, cells[at], label, who, own, heading, pair, problem)
 
     def _positions(self, *names: str) -> list[int]:
         keys = set(map(column_key, names))

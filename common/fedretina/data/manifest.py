@@ -27,8 +27,13 @@ def column_key(name: str) -> str:
 
 
 def patient_key(patient: str) -> str:
-    """One spelling for `P-17` and `p_17`, and for an accent as one character or two."""
-    return re.sub(r"[\s_-]+", "-", unicodedata.normalize("NFC", patient).casefold())
+    """One spelling for `P-17` and `p_17`, for `17` and `17.0`, and for both forms of an accent."""
+    return re.sub(r"[\s_-]+", "-", as_whole(unicodedata.normalize("NFC", patient).casefold()))
+
+
+def as_whole(name: str) -> str:
+    """pandas writes the id 17 as `17.0` if any cell of its column is blank."""
+    return re.sub(r"^(\d+)[.,]0$", r"\1", name)
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,7 @@ _PATH_KEYS = ("data", "test", "labels", "test_labels", "weights")
 def read_toml(path: Path) -> dict[str, Any]:
     """The file's values by field name; its relative paths start at the file's folder."""
     values = by_field(_parsed(path), str(path))
-    if (version := values.pop("format", FORMAT)) != FORMAT:
+    if (version := values.pop("format", FORMAT)) not in (FORMAT, str(FORMAT)):
         raise InputError(f"{path} has format {version!r}, not {FORMAT}. Upgrade fedretina.")
     return {
         key: _beside(path, key, value) if key in _PATH_KEYS else value
@@ -55,7 +55,8 @@ def _parsed(path: Path) -> dict[str, Any]:
         line = text.split("\n")[int(place[1]) - 1][:200] if place else ""
         raise InputError(
             f"{path} is not valid TOML: {error}{f' in {line!r}' if line else ''}. Text needs "
-            "straight quotes, text with backslashes single ones, and a number a decimal point."
+            "straight quotes, text with backslashes single ones, and a number a decimal point. "
+            "Write true and false in small letters, and use plain spaces."
         ) from None
 
 

@@ -88,6 +88,13 @@ def test_a_grade_column_for_each_eye_gives_the_images_own(images, content):
     assert facts(images, content) == EXPECTED
 
 
+@pytest.mark.parametrize("header", ["image,Mild,Severe", "image,left grade,right grade"])
+def test_a_row_of_totals_is_only_a_row_without_an_image(images, header):
+    manifest = read(images, f"{header}\na,1,\nb,,1\nc,1,\nTotal,2,1")
+    assert len(manifest.entries) == 3
+    assert manifest.notes[0].startswith("1 row of the label table names no image")
+
+
 def test_an_eye_without_a_grade_never_takes_the_other_eyes(tmp_path):
     write_images(tmp_path / "images", "7_left.png", "7_right.png")
     manifest = read(tmp_path / "images", "image,left grade,right grade\n7_left,,3\n7_right,,3")

@@ -96,6 +96,7 @@ FORMS = {
     "grade names": CLEAN.replace(",2,", ",moderate,").replace(",0,", ",No_DR,"),
     "letter case": CLEAN.replace("image,level", "IMAGE,Level").replace("b c.png", "B C.PNG"),
     "patient's case": CLEAN.replace("2,P1", "2,p1"),
+    "decomposed accents": unicodedata.normalize("NFD", CLEAN),
     "backslashes": CLEAN.replace("sub/", "sub\\"),
     "another computer's path": CLEAN.replace("sub/", "D:\\export\\sub\\"),
     "another extension": CLEAN.replace("b c.png", "b c.tif"),
@@ -145,6 +146,22 @@ def test_ids_stay_text(tmp_path, name):
     content = books.get(name, "\n".join(map(",".join, rows)))
     manifest = read(tmp_path / "images", content, name)
     assert by_name(manifest, "patient") == {f"{each}.png": each for each in ids}
+
+
+def test_ids_that_pandas_wrote_as_decimals_are_the_same_ids(tmp_path):
+    write_images(tmp_path, "train/1.png", "train/3.png", "test/2.png")
+    write(tmp_path / "train.csv", "image,level,patient\n1,0,17\n3,3,1.7")
+    write(tmp_path / "test.csv", "image,level,patient\n2.0,3.0,17.0")
+    manifest = manifest_of(tmp_path, "dr")
+    patients = by_name(manifest, "patient")
+    assert patients["1.png"] == patients["2.png"] != patients["3.png"]
+    assert manifest.notes[0].startswith("1 test patient also has training images")
+
+
+def test_a_patient_id_that_a_spreadsheet_rounded_is_named(images):
+    manifest = read(images, CLEAN.replace("P1", "1.23457E+13"))
+    assert manifest.notes[0].startswith("2 rows have a patient id that a spreadsheet rounded")
+    assert "'1.23457E+13' (table.csv, row 2)" in manifest.details[0]
 
 
 PUBLISHED = {

@@ -42,6 +42,7 @@ def read(file, content):
         CLEAN.replace("tables/", r".\\tables\\"),
         CLEAN.replace('["scans/zürich"]', '"scans/zürich/"'),
         CLEAN.replace("local-epochs = 3", 'Local_Epochs\t= "3"'),
+        'format = "1"\n' + CLEAN,
         CLEAN.replace('{ healthy = "NORMAL" }', '"healthy=NORMAL"'),
     ],
 )
@@ -61,6 +62,7 @@ def test_a_file_as_windows_saves_it_gives_the_same_settings(file, content):
         (r'data = "a\u0000"', "single quotes"),
         ("task = \u201cdr\u201d", "straight quotes"),
         ('seed = 1\ntask =\u00a0"dr"', r"line 2.*\\xa0"),
+        ("balance = False", "false in small letters"),
         ("lr = 0,05", "decimal point"),
         ('labels = ""', "labels is empty"),
         ("[settings]\nlr = 1", "settings is not a setting"),
