@@ -24,6 +24,7 @@ SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _LABEL_TABLES = ("labels.csv", "labels.tsv", "labels.xlsx", "labels.xls", "labels.ods")
+_ROBOFLOW = "_classes.csv"
 _EXPORTS = (".csv", ".tsv", ".xlsx")
 
 
@@ -147,7 +148,7 @@ def _files_below(folders: Set[Path], files: FolderSplits) -> Mapping[Path, Folde
 
 
 def _found_tables(listing: Listing, labels: LabelReader) -> FolderSplits:
-    """`labels.csv` wherever it is; without class folders, also tables named after a split."""
+    """`labels.csv` wherever it is; without class folders, also Roboflow's and a split's tables."""
     # Beside a table that was exported from it, an .xls or .ods file is only its source.
     exported = {p.with_suffix("") for p in listing.tables if p.suffix.lower() in _EXPORTS}
     found = {
@@ -158,7 +159,7 @@ def _found_tables(listing: Listing, labels: LabelReader) -> FolderSplits:
     named = {p: split for p, split in found.items() if p.name.lower() in _LABEL_TABLES}
     if named or in_class_folders(listing.root, listing.images, labels):
         return named
-    return {path: split for path, split in found.items() if split_in_name(path.stem)}
+    return {p: split for p, split in found.items() if split_in_name(p.stem) or p.name == _ROBOFLOW}
 
 
 def _files_of(split: Split | None, files: FolderSplits) -> list[Path]:

@@ -116,6 +116,13 @@ def test_a_column_for_each_class_gives_the_marked_one(images, order, grades, mar
     assert [found[name] for name in "abc"] == [(g, GRADES.index(g) >= 2) for g in grades]
 
 
+def test_roboflows_table_is_found_unless_there_are_class_folders(tmp_path):
+    for root, folder in ((tmp_path / "flat", ""), (tmp_path / "sorted", "CNV/")):
+        write_images(root, f"{folder}a.png")
+        write(root / "_classes.csv", "filename, CNV, DME\na.png, 0, 1")
+        assert [entry.label for entry in manifest_of(root).entries] == [0 if folder else 1]
+
+
 def test_class_columns_may_be_numbers_or_be_listed_and_unmarked_rows_are_counted(images):
     assert labels(images, "image,0,1,2\na,1,0,0\nb,0,1,0") == {"a": "0", "b": "1"}
     content = "image,wet,dry,fine\na,1,0,0\nb,0,0,1"

@@ -107,6 +107,7 @@ TRAIN, TEST = "image,level\n1,3\n2,0\n", "image,level\n1,1\n"
         ),
         ("train_images", "test_images", "trainLabels.csv", "testLabels.csv"),
         ("train", "test", "train/labels.csv", "test/labels.csv"),
+        ("train", "test", "train/_classes.csv", "test/_classes.csv"),
     ],
 )
 def test_folders_and_tables_pair_up_by_their_split(tmp_path, train, test, train_table, test_table):
