@@ -24,7 +24,9 @@ def federate(parent, data, *, sites=None, runner=in_this_process, out=None, **op
 
 
 def weights(run):
-    return safetensors.numpy.load_file(run / "model.safetensors")
+    """Those that the predictions depend on."""
+    tensors = safetensors.numpy.load_file(run / "model.safetensors")
+    return {name: values for name, values in tensors.items() if not name.startswith("familiar.")}
 
 
 def head(run):

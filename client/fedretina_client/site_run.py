@@ -21,6 +21,7 @@ from fedretina.encoders.backbone import open_backbone, pretrained
 from fedretina.features.cache import FeatureCache
 from fedretina.imaging.picture import Picture
 from fedretina.learning.examples import Examples
+from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.head import Head, Scaling
 from fedretina.learning.local import HeadLearner, Learner, Memory
 from fedretina.learning.model import ModelCard, logits_by_view, logits_of
@@ -165,11 +166,13 @@ class RunAtSite:
         write_record(self._memory(round_number), memory)
         self._forget(but=(round_number, keep))
 
-    def take_model(self, card: ModelCard, parameters: Tensors) -> Array:
+    def take_model(
+        self, card: ModelCard, parameters: Tensors, familiarity: Familiarity | None
+    ) -> Array:
         head, tuned = Head.of(parameters), backbone_part(parameters)
         folder = self.site.results / self.run_id if self.site.results else self.folder
         if tuned or self.site.results:
-            write_model(folder, card, self.cache.backbone.tensors() | tuned, head)
+            write_model(folder, card, self.cache.backbone.tensors() | tuned, head, familiarity)
         if not tuned:
             return head.logits(self.examples("test").rows)
         # The route that `predict` takes, so that both give the same figures.

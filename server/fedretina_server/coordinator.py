@@ -5,6 +5,7 @@ from fedretina.core.records import Tensors
 from fedretina.core.storage import write_atomically
 from fedretina.data.manifest import SPLITS
 from fedretina.encoders.backbone import describe
+from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.head import Head
 from fedretina.learning.model import ModelCard
 from fedretina.learning.scope import backbone_part
@@ -40,15 +41,20 @@ def coordinate(
     progress("Testing", 0, 1)
     if settings.calibrate:
         fitted = _calibrated(training, fitted)
-    validation = _validate(training, fitted.parameters).tally
+    validated = _validate(training, fitted.parameters, fitted.familiarity)
+    validation = validated.tally
+    assert validated.distances is not None
+    familiarity = fitted.familiarity and fitted.familiarity.limited(validated.distances)
     backbone = training.backbone.tensors() | backbone_part(fitted.parameters)
     card = _card(training, backbone, validation)
     alone = settings.alone and len(training.inventories) > 1
-    tested = training.sites.sum(Finish(card=card, parameters=fitted.parameters, alone=alone))
+    tested = training.sites.sum(
+        Finish(card=card, parameters=fitted.parameters, alone=alone, familiarity=familiarity)
+    )
     progress("Testing", 1, 1)
 
     folder = workspace.result
-    model_file.write_model(folder, card, backbone, Head.of(fitted.parameters))
+    model_file.write_model(folder, card, backbone, Head.of(fitted.parameters), familiarity)
     write_atomically(folder / documents.CONFIG, to_toml(_as_run(training), unused).encode())
     documents.write_rounds(folder, map(documents.Round.model_validate, training.rounds))
     _metrics(training, fitted, card, validation, tested).write(folder)
@@ -84,8 +90,12 @@ def _as_run(training: Training) -> Settings:
     return settings.replace(rounds=rounds, min_patients=min(enforced))
 
 
-def _validate(training: Training, parameters: Tensors) -> Validated:
-    request = Validate(parameters=parameters, class_weights=training.class_weights)
+def _validate(
+    training: Training, parameters: Tensors, familiarity: Familiarity | None = None
+) -> Validated:
+    request = Validate(
+        parameters=parameters, class_weights=training.class_weights, familiarity=familiarity
+    )
     return training.sites.sum(request).total
 
 
@@ -93,7 +103,7 @@ def _calibrated(training: Training, fitted: Fitted) -> Fitted:
     temperature, _ = (fitted.grid or _validate(training, fitted.parameters).grid).best()
     head = calibrated(Head.of(fitted.parameters), temperature, training.class_weights)
     chosen = fitted.chosen | {"temperature": temperature}
-    return Fitted(parameters=fitted.parameters | head.tensors(), chosen=chosen)
+    return fitted.replace(parameters=fitted.parameters | head.tensors(), chosen=chosen, grid=None)
 
 
 def _card(training: Training, backbone: Tensors, validation: Tally) -> ModelCard:

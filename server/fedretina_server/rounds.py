@@ -10,6 +10,7 @@ from fedretina.core.errors import RunError
 from fedretina.core.records import Record, Tensors, total
 from fedretina.core.seeding import generator
 from fedretina.learning.averaging import Update
+from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.head import Head, Scaling
 from fedretina.learning.local import LocalPlan, LocalResult
 from fedretina.learning.scope import is_statistic, tuned_tensors
@@ -75,10 +76,11 @@ class RoundStrategy:
     def fit(self, training: Training) -> Fitted:
         """Keeps the round with the lowest validation loss; without validation images, the last."""
         rounds = training.plan_rounds(USUAL_ROUNDS[training.settings.scope])
-        start, scaling = starting_point(training)
-        self.begin(training, start)
+        first, start = starting_point(training)
+        scaling = start.scaling
+        self.begin(training, first)
         state = training.checkpoints.recall("rounds", _RoundState)
-        state = state or _RoundState(shared=start, strategy=self.state)
+        state = state or _RoundState(shared=first, strategy=self.state)
         self.state = state.strategy
         training.sites.cost()
         training.progress("Training", state.done, rounds)
@@ -96,7 +98,11 @@ class RoundStrategy:
         assert best is not None
         _check_convergence(training, best)
         head = scaling.fold(Head.of(best.parameters))
-        return Fitted(parameters=best.parameters | head.tensors(), chosen={"round": best.round})
+        return Fitted(
+            parameters=best.parameters | head.tensors(),
+            chosen={"round": best.round},
+            familiarity=start.familiarity if training.settings.scope == "head" else None,
+        )
 
     def _round(self, training: Training, state: _RoundState, scaling: Scaling) -> _RoundState:
         settings, number, plan = training.settings, state.done + 1, self.plan(training)
@@ -195,21 +201,22 @@ class Start(Record):
     # The head takes scaled features.
     head: Head
     scaling: Scaling
+    familiarity: Familiarity | None = None
 
 
-def starting_point(training: Training) -> tuple[Tensors, Scaling]:
+def starting_point(training: Training) -> tuple[Tensors, Start]:
     tuned = tuned_tensors(training.backbone, training.settings)
     start = training.once("start", Start, lambda: _start(training))
     # A head alone stays in float64; beside a backbone it takes that backbone's type.
     kind = np.float32 if tuned else np.float64
-    return tuned | {k: v.astype(kind) for k, v in start.head.tensors().items()}, start.scaling
+    return tuned | {k: v.astype(kind) for k, v in start.head.tensors().items()}, start
 
 
 def _start(training: Training) -> Start:
     settings, shape = training.settings, (len(training.settings.classes), training.width)
     if settings.solved_start:
         solution = starting_head(training)
-        return Start(head=solution.head, scaling=solution.scaling)
+        return Start(head=solution.head, scaling=solution.scaling, familiarity=solution.familiarity)
     head = Head.zeros(*shape)
     if settings.start == "random":
         # As torch draws a new linear layer.
@@ -220,4 +227,8 @@ def _start(training: Training) -> Start:
     if not settings.standardize:
         return Start(head=head, scaling=Scaling.identity(training.width))
     moments = training.sites.sum(Describe()).total
-    return Start(head=head, scaling=moments.scaling(standardize=True))
+    return Start(
+        head=head,
+        scaling=moments.scaling(standardize=True),
+        familiarity=Familiarity.fitted(moments, training.class_weights),
+    )

@@ -9,6 +9,7 @@ from fedretina.core.progress import Progress
 from fedretina.core.records import Array, Record, Tensors, total
 from fedretina.encoders.backbone import Backbone, pretrained
 from fedretina.learning.examples import class_weights
+from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.temperature import LossGrid
 from fedretina.metrics.figures import Json
 from fedretina.protocol.request import Reply, SumRequest, Total
@@ -130,6 +131,8 @@ class Fitted(Record):
     chosen: Json
     # Its validation losses, if the strategy has them; that saves an exchange.
     grid: LossGrid | None = None
+    # From the sums that it had anyway, if the backbone is still the one that gave them.
+    familiarity: Familiarity | None = None
 
 
 def prepare(

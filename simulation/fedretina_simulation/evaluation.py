@@ -9,7 +9,7 @@ from fedretina.core.errors import DataError
 from fedretina.core.progress import Progress, silent
 from fedretina.core.records import total
 from fedretina.data.manifest import Manifest, labels_of, patients_of
-from fedretina.learning.model import ModelCard, logits_of, probabilities_of
+from fedretina.learning.model import ModelCard, logits_of, probabilities_of, unfamiliar
 from fedretina.metrics.curves import curves
 from fedretina.metrics.figures import figures
 from fedretina.metrics.summary import summarize
@@ -55,17 +55,20 @@ def evaluate(
         }
         test = total(summaries.values())
         entries = [entry for manifest in sites.values() for entry in manifest.entries]
+        flagged = unfamiliar(model, [entry.picture for entry in entries])
         probabilities = probabilities_of(np.concatenate(list(logits.values())))
         write_test_predictions(folder, entries, probabilities, card)
         write_findings(folder, pooled(sites).details)
         Metrics.of_model(
             card,
             warnings.about_sites({name: m.notes for name, m in sites.items()})
+            + warnings.about_unfamiliar(flagged)
             + warnings.about_test(test, card.classes),
             synthetic=any(entry.picture.synthetic for entry in entries),
             exchanges=0,
             seed=scoring.seed,
             left_out=left_out,
+            unfamiliar=int(flagged.sum()) if model.familiarity else None,
             model=card,
             test=figures(test, card.classes) | {"curves": curves(test.observed, card.classes)},
             sites={name: figures(s, card.classes) for name, s in summaries.items()},

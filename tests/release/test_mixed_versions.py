@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 import fedretina_cli
 from flower import free_ports
+from local import weights
 from release import clinic, surface, versions
 from release.clinic import assert_same_figures, read_json, read_lines
 
@@ -94,7 +94,7 @@ def federation(tmp_path_factory):
 
 
 def assert_same_model(run, reference, tolerance):
-    got, expected = (load_file(each / "model.safetensors") for each in (run, reference))
+    got, expected = weights(run), weights(reference)
     assert got.keys() == expected.keys()
     for name in expected:
         np.testing.assert_allclose(got[name], expected[name], tolerance, tolerance, err_msg=name)

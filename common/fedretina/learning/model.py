@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from scipy.special import softmax
 
 from fedretina.core.progress import Progress, silent
@@ -10,6 +11,7 @@ from fedretina.core.records import Array, Record
 from fedretina.encoders.backbone import Backbone, BackboneSpec
 from fedretina.features.cache import FeatureCache, samples_of
 from fedretina.imaging.picture import Picture
+from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.head import Head
 from fedretina.settings.pipeline import CLEAN, Pipeline, View
 from fedretina.settings.recipe import FeatureSet
@@ -41,6 +43,7 @@ class StoredModel:
     card: ModelCard
     backbone: Backbone
     head: Head
+    familiarity: Familiarity | None = None
 
 
 def logits_by_view(
@@ -60,6 +63,15 @@ def logits_of(
     model: StoredModel, pictures: Sequence[Picture], device: str, progress: Progress = silent
 ) -> Array:
     return logits_by_view(model, pictures, [CLEAN], device, progress)[0]
+
+
+def unfamiliar(model: StoredModel, pictures: Sequence[Picture]) -> Array:
+    """For pictures that have been scored: whether each is unlike the training images."""
+    if model.familiarity is None:
+        return np.zeros(len(pictures), bool)
+    cache = FeatureCache(model.backbone, model.card.pipeline)
+    rows = cache.rows(samples_of(pictures), model.card.features)
+    return model.familiarity.distances(rows) > model.familiarity.limit
 
 
 def probabilities_of(logits: Array) -> Array:

@@ -16,6 +16,7 @@ from fedretina.data.manifest import Manifest, Split
 from fedretina.features.cache import FeatureCache
 from fedretina.imaging.picture import Picture
 from fedretina.learning.examples import Examples, class_weights
+from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.head import FeatureSums, Head, Scaling
 from fedretina.learning.local import Learner, Memory
 from fedretina.learning.model import ModelCard
@@ -66,7 +67,9 @@ class SiteRun(Protocol):
     def learner(self, parameters: Tensors, scaling: Scaling) -> Learner: ...
     def recall(self, round_number: int) -> Memory: ...
     def remember(self, round_number: int, memory: Memory, *, keep: int) -> None: ...
-    def take_model(self, card: ModelCard, parameters: Tensors) -> Array:
+    def take_model(
+        self, card: ModelCard, parameters: Tensors, familiarity: Familiarity | None
+    ) -> Array:
         """Keeps the final model, and gives its logits for the test images."""
 
     def end(self, card: ModelCard, test: Summary, alone: Summary | None) -> None:

@@ -90,6 +90,7 @@ class Metrics(Record):
     # Of a model that was scored.
     seed: int | None = None
     left_out: int = 0
+    unfamiliar: int | None = None
     model: ModelCard | None = None
     test: Figures | None = None
     alone: Figures | None = None

@@ -7,14 +7,22 @@ from fedretina.core.errors import InputError, WeightsError
 from fedretina.core.records import Tensors
 from fedretina.encoders.backbone import PREFIX, Backbone
 from fedretina.encoders.tensor_files import METADATA_KEY, reading, save_described, verified
+from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.head import Head
 from fedretina.learning.model import FORMAT, ModelCard, StoredModel
 
 FILE_NAME = "model.safetensors"
 
 
-def write_model(folder: Path, card: ModelCard, backbone: Tensors, head: Head) -> None:
+def write_model(
+    folder: Path,
+    card: ModelCard,
+    backbone: Tensors,
+    head: Head,
+    familiarity: Familiarity | None = None,
+) -> None:
     tensors = {PREFIX + name: values for name, values in backbone.items()} | head.tensors()
+    tensors |= familiarity.tensors() if familiarity else {}
     save_described(folder / FILE_NAME, card.as_computed().model_dump_json(), tensors)
 
 
@@ -33,8 +41,8 @@ def open_model(run: Path) -> StoredModel:
         backbone = Backbone(path, card.backbone)
         if not verified(file):
             backbone.tensors()  # With a warm cache, nothing else would check their fingerprint.
-        head = Head(weight=file.get_tensor("head.weight"), bias=file.get_tensor("head.bias"))
-    return StoredModel(card, backbone, head)
+        own = {key: file.get_tensor(key) for key in set(file.keys()) if not key.startswith(PREFIX)}
+        return StoredModel(card, backbone, Head.of(own), Familiarity.of(own))
 
 
 def is_trained_model(path: Path) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from fedretina.core.records import Array
 from fedretina.metrics.figures import (
     balanced_accuracy,
     case_counts,
@@ -17,6 +18,7 @@ NO_TEST_IMAGES = "There are no test images, so nothing shows how good the model 
 # With fewer, a class of which none was missed may still have a sensitivity below 90%.
 FEWEST_IMAGES = 30
 WIDEST_INTERVAL = 0.2
+_MANY_UNFAMILIAR, _MANY_UNFAMILIAR_SHARE = 5, 0.15
 _HANDFUL = "its images of {} come from a handful of patients"
 
 
@@ -29,6 +31,17 @@ def about_sites(notes: Mapping[str, Sequence[str]]) -> list[str]:
     return [
         note if len(sites) == len(notes) else f"{', '.join(sites)}: {note}"
         for note, sites in sites_by_note.items()
+    ]
+
+
+def about_unfamiliar(flagged: Array) -> list[str]:
+    """A few pictures in a hundred are flagged even where nothing has changed."""
+    count = int(flagged.sum())
+    if count < _MANY_UNFAMILIAR or count <= _MANY_UNFAMILIAR_SHARE * len(flagged):
+        return []
+    return [
+        f"{count} of {len(flagged)} pictures are unlike those that the model was trained on, as "
+        "from another device. Test it on labelled ones of this kind before trusting its answers."
     ]
 
 

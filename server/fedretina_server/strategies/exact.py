@@ -1,6 +1,7 @@
 """`exact`: the logistic regression that pooled data would give, from summed gradients."""
 
 from fedretina.core.records import Record
+from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.head import Head, Scaling
 from fedretina.learning.logistic import (
     UNWHITENED_ROUNDS,
@@ -23,6 +24,7 @@ class Solution(Record):
     scaling: Scaling
     l2: float
     grid: LossGrid
+    familiarity: Familiarity
 
 
 class _Searching(Record):
@@ -37,7 +39,12 @@ class Exact:
     def fit(self, training: Training) -> Fitted:
         solution = training.with_steady_members(lambda: _solve(training, whole_run=True))
         parameters = solution.scaling.fold(solution.head).tensors()
-        return Fitted(parameters=parameters, chosen={"l2": solution.l2}, grid=solution.grid)
+        return Fitted(
+            parameters=parameters,
+            chosen={"l2": solution.l2},
+            grid=solution.grid,
+            familiarity=solution.familiarity,
+        )
 
 
 def starting_head(training: Training) -> Solution:
@@ -86,4 +93,5 @@ def _solve(training: Training, *, whole_run: bool) -> Solution:
         scaling=regression.scaling,
         l2=settings.l2[best],
         grid=candidates.grids[best],
+        familiarity=Familiarity.fitted(moments, weights),
     )

@@ -1,5 +1,6 @@
 """`oneshot`: linear discriminant analysis from one set of sums per site."""
 
+from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.moments import discriminants
 from fedretina.learning.temperature import best_candidate
 from fedretina.protocol.requests.describe import Describe
@@ -31,4 +32,9 @@ def _solve(training: Training) -> Fitted:
     training.rounds.append(record | training.sites.cost())
     training.progress("Training", 1, 1)
     chosen = {"shrinkage": settings.shrinkage[best]}
-    return Fitted(parameters=heads[best].tensors(), chosen=chosen, grid=grids[best])
+    return Fitted(
+        parameters=heads[best].tensors(),
+        chosen=chosen,
+        grid=grids[best],
+        familiarity=Familiarity.fitted(moments, weights),
+    )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fedretina.core.records import Record, Sums, Tensors, shape_of
 from fedretina.encoders.backbone import describe
+from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.logistic import fit_alone
 from fedretina.learning.model import ModelCard
 from fedretina.learning.scope import backbone_part
@@ -31,10 +32,12 @@ class Finish(SumRequest[Tested, FinalSums]):
     card: ModelCard
     parameters: Tensors
     alone: bool
+    familiarity: Familiarity | None = None
+    later_fields = frozenset({"familiarity"})
 
     def answer(self, site: SiteRun) -> Tested:
         train, test, seed = site.examples("train"), site.examples("test"), site.recipe.seed
-        logits, alone = site.take_model(self.card, self.parameters), None
+        logits, alone = site.take_model(self.card, self.parameters, self.familiarity), None
         shared = test.summary(logits, seed=seed, threshold=self.card.threshold)
         if self.alone and len(train) and len(test):
             own, threshold = fit_alone(train, site.examples("val"), site.recipe)

@@ -1,9 +1,13 @@
-"""Score the chosen model on validation patients, for its temperature and its threshold."""
+"""Score the chosen model on validation patients, for its temperature and its thresholds."""
 
 from collections.abc import Iterator
 
+from pydantic import Field
+
 from fedretina.core.records import Array, Sums, Tensors, shape_of
+from fedretina.learning.familiarity import DISTANCES, Familiarity
 from fedretina.learning.head import Scaling
+from fedretina.learning.moments import moments_of
 from fedretina.learning.temperature import LossGrid
 from fedretina.metrics.summary import Tally, tally, zero_tally
 from fedretina.protocol.request import Dimensions, Example, Rehearsal, SiteRun, SumRequest
@@ -12,6 +16,10 @@ from fedretina.protocol.request import Dimensions, Example, Rehearsal, SiteRun, 
 class Validated(Sums):
     tally: Tally
     grid: LossGrid
+    distances: Array | None = Field(
+        None, description="patients by their distance from the training images"
+    )
+    later_fields = frozenset({"distances"})
 
 
 class Validate(SumRequest[Validated, Validated]):
@@ -19,22 +27,33 @@ class Validate(SumRequest[Validated, Validated]):
 
     parameters: Tensors
     class_weights: Array
+    familiarity: Familiarity | None = None
+    later_fields = frozenset({"familiarity"})
 
     def answer(self, site: SiteRun) -> Validated:
         val = site.examples("val")
         logits = site.learner(self.parameters, Scaling.identity(val.rows.width)).logits(val)
         grid = LossGrid.over(logits, val.labels, self.class_weights)
-        return Validated(tally=tally(logits, val.labels), grid=grid)
+        distances = self.familiarity and self.familiarity.counted(val)
+        return Validated(tally=tally(logits, val.labels), grid=grid, distances=distances)
 
     def fits(self, site: SiteRun) -> bool:
         return shape_of(self.parameters) == site.parameter_shapes()
 
     def zero(self, size: Dimensions) -> Validated:
-        return Validated(tally=zero_tally(size.classes), grid=LossGrid.zero())
+        return Validated(
+            tally=zero_tally(size.classes), grid=LossGrid.zero(), distances=0 * DISTANCES
+        )
+
+    def summand(self, reply: Validated) -> Validated:
+        """A site on the first release counts no distances."""
+        return reply.replace(distances=0 * DISTANCES) if reply.distances is None else reply
 
     @classmethod
     def preview(cls, rehearsal: Rehearsal) -> Iterator[Example]:
+        weights, train = rehearsal.class_weights(), rehearsal.site.examples("train")
+        familiarity = Familiarity.fitted(moments_of(train, None), weights)
         request = cls(
-            parameters=rehearsal.head().tensors(), class_weights=rehearsal.class_weights()
+            parameters=rehearsal.head().tensors(), class_weights=weights, familiarity=familiarity
         )
         yield Example("Once or twice, after training", request.answer(rehearsal.site))
