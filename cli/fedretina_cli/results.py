@@ -31,6 +31,10 @@ def _show_figures(metrics: Json) -> None:
     say(f"On {test['n']} {kind} images (95% interval):")
     for key, name in _HEADLINES.items():
         say(f"  {name:<18} {with_interval(test, key)}")
+    if refused := test.get("ungradable"):
+        say(f"`predict` would refuse {refused} of them. On the other {test['n'] - refused}:")
+        for key, name in _HEADLINES.items():
+            say(f"  {name:<18} {with_interval(test['gradable'], key)}")
     if metrics.get("alone"):
         _show_gains(metrics)
     if "shifts" in metrics:
@@ -67,7 +71,12 @@ def _show_shifts(title: str, shifts: Json) -> None:
     say(f"{title}:")
     keys = ("auc", "auc_drop", "ece_sweep")
     rows = [[name, *(with_interval(shift, key) for key in keys)] for name, shift in shifts.items()]
-    say_table(["shift", "AUC", "AUC drop", "ECE sweep"], rows)
+    header = ["shift", "AUC", "AUC drop", "ECE sweep"]
+    if "ungradable" in shifts["clean"]:
+        header += ["ungradable", "AUC of the rest"]
+        for row, shift in zip(rows, shifts.values(), strict=True):
+            row += [str(shift["ungradable"]), with_interval(shift["gradable"], "auc")]
+    say_table(header, rows)
 
 
 def with_interval(figures: Json, key: str) -> str:

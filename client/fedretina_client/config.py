@@ -7,15 +7,18 @@ from pathlib import Path
 
 import platformdirs
 
+from fedretina.core.progress import Progress, silent
 from fedretina.core.storage import cache_root
 from fedretina.data.dataset import read_manifest
 from fedretina.data.manifest import Manifest
+from fedretina.features.refusals import with_ungradable_listed
 from fedretina.learning.model import ModelCard
 from fedretina.settings.federation import Role, SiteName
 from fedretina.settings.fields import Device, LocalPath, Whole, validated
 from fedretina.settings.files import by_field
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import DEPLOYED_MIN_PATIENTS, Splitting
+from fedretina.settings.tasks import TASKS
 from fedretina_client.fitted import unseen_images
 
 
@@ -51,13 +54,21 @@ class NodeSettings(Reading):
     second_moments: bool = True
 
 
+def training_images(
+    root: Path, reading: Reading, splitting: Splitting, progress: Progress = silent
+) -> Manifest:
+    manifest, skip = read_manifest(root, reading, splitting, progress), reading.skip_ungradable
+    modality = TASKS[splitting.task].modality
+    return with_ungradable_listed(manifest, modality, skip=skip, progress=progress)
+
+
 def from_node_config(node_config: Mapping[str, object]) -> SiteConfig:
     values = by_field(node_config, "--node-config")
     node = validated(NodeSettings, values, lambda key: f"In --node-config, {key.replace('_', '-')}")
     state = cache_root() / "sites" / node.site
     return SiteConfig(
         name=node.site,
-        manifest=partial(read_manifest, node.data, node),
+        manifest=partial(training_images, node.data, node),
         unseen=lambda card: unseen_images(node.data, node, card)[0],
         role=node.role,
         state=state,

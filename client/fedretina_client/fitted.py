@@ -15,6 +15,7 @@ from fedretina.data.dataset import read_dataset, usable_manifest
 from fedretina.data.manifest import Entry, Finding, Manifest
 from fedretina.data.signatures import BLANK, copies, signatures_of
 from fedretina.data.splits import UNNAMED
+from fedretina.features.refusals import with_ungradable_listed
 from fedretina.imaging.picture import Picture
 from fedretina.learning.model import ModelCard
 from fedretina.results.tables import SplitRow, write_split
@@ -69,7 +70,12 @@ def unseen_images(
     """The folder's test images less those of patients that the model saw, and their number."""
     splitting = Splitting(task=card.task, classes=card.classes)
     dataset = read_dataset(root, reading, splitting, progress, test_only=True)
-    manifest = usable_manifest(dataset)
+    manifest = with_ungradable_listed(
+        usable_manifest(dataset),
+        card.pipeline.modality,
+        skip=reading.skip_ungradable,
+        progress=progress,
+    )
     record = find_record(card, run, progress)
     if not record.sources:
         note = "Nothing here tells which images the model was fitted on, so none was left out."

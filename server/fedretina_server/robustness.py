@@ -54,7 +54,11 @@ def coordinate_robustness(
         raise DataError(" ".join(["No site has images to score the model on.", *notes]))
     if len(by_site) < settings.clients:
         notes.append(f"Only {len(by_site)} of {settings.clients} sites took part, by quorum.")
-    overall = pooled_shift_figures(views, pooled, card.classes)
+    judged = summed.total.judged == pooled[0].observed.confusion.sum()
+    if not judged:
+        notes.append("Ungradable images were not counted, because a site's fedretina is older.")
+    gradable = summed.total.gradable if judged else ()
+    overall = pooled_shift_figures(views, pooled, card.classes, gradable)
     group_views = [views[position] for position in request.group_views]
     documents.Metrics.of_model(
         card,

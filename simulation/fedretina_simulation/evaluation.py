@@ -7,12 +7,13 @@ import numpy as np
 
 from fedretina.core.errors import DataError
 from fedretina.core.progress import Progress, silent
-from fedretina.core.records import total
+from fedretina.core.records import Array, total
 from fedretina.data.manifest import Manifest, labels_of, patients_of
+from fedretina.features.refusals import gradable_by_view
 from fedretina.learning.model import ModelCard, logits_of, probabilities_of, unfamiliar
 from fedretina.metrics.curves import curves
-from fedretina.metrics.figures import figures
-from fedretina.metrics.summary import summarize
+from fedretina.metrics.figures import Json, figures, with_refusals
+from fedretina.metrics.summary import Summary, summarize
 from fedretina.report import write_report
 from fedretina.results import warnings
 from fedretina.results.documents import Metrics
@@ -20,6 +21,7 @@ from fedretina.results.folder import check_free, inputs_of, staged
 from fedretina.results.model_file import open_model
 from fedretina.results.tables import write_findings, write_test_predictions
 from fedretina.settings.commands import Scoring
+from fedretina.settings.pipeline import CLEAN
 from fedretina.settings.reading import Reading
 from fedretina_client.fitted import unseen_images
 from fedretina_simulation.sites import pooled, site_names
@@ -39,21 +41,16 @@ def evaluate(
     inputs = [run, model.backbone.path, *data, *inputs_of(scoring)]
     check_free(out, overwrite=overwrite, inputs=inputs)
     sites, left_out = unseen_sites(run, card, data, scoring, progress)
+
+    def described(everything: Summary, rest: Summary) -> Json:
+        return figures(everything, card.classes) | with_refusals(everything, rest, card.classes)
+
     with staged(out, overwrite=overwrite) as folder:
         logits = {
             n: logits_of(model, m.pictures(), scoring.device, progress) for n, m in sites.items()
         }
-        summaries = {
-            name: summarize(
-                logits[name],
-                labels_of(manifest.entries),
-                patients_of(manifest.entries),
-                seed=scoring.seed,
-                threshold=card.threshold,
-            )
-            for name, manifest in sites.items()
-        }
-        test = total(summaries.values())
+        summaries = {n: _summaries(card, m, logits[n], scoring.seed) for n, m in sites.items()}
+        test, gradable = total(summaries.values())
         entries = [entry for manifest in sites.values() for entry in manifest.entries]
         flagged = unfamiliar(model, [entry.picture for entry in entries])
         probabilities = probabilities_of(np.concatenate(list(logits.values())))
@@ -70,10 +67,22 @@ def evaluate(
             left_out=left_out,
             unfamiliar=int(flagged.sum()) if model.familiarity else None,
             model=card,
-            test=figures(test, card.classes) | {"curves": curves(test.observed, card.classes)},
-            sites={name: figures(s, card.classes) for name, s in summaries.items()},
+            test=described(test, gradable) | {"curves": curves(test.observed, card.classes)},
+            sites={name: described(*pair) for name, pair in summaries.items()},
         ).write(folder)
     write_report(out)
+
+
+def _summaries(
+    card: ModelCard, manifest: Manifest, logits: Array, seed: int
+) -> tuple[Summary, Summary]:
+    """Of all the images, and of the gradable ones."""
+    scored = logits, labels_of(manifest.entries), patients_of(manifest.entries)
+    (gradable,) = gradable_by_view(manifest.pictures(), card.pipeline, [CLEAN])
+    return (
+        summarize(*scored, seed=seed, threshold=card.threshold),
+        summarize(*(each[gradable] for each in scored), seed=seed, threshold=card.threshold),
+    )
 
 
 def unseen_sites(

@@ -9,8 +9,10 @@ from fedretina.data.dataset import read_manifest
 from fedretina.data.flaws import between_folders
 from fedretina.data.labels import UnknownLabelsError
 from fedretina.data.manifest import Manifest, in_order
+from fedretina.features.refusals import with_ungradable_listed
 from fedretina.results.warnings import about_sites
 from fedretina.settings.run import Settings
+from fedretina.settings.tasks import TASKS
 from fedretina_simulation.partitions import by_site_column, partition
 
 
@@ -37,6 +39,11 @@ def folder_sites(settings: Settings, progress: Progress = silent) -> dict[str, M
             refusals.append(str(error))
     if refusals:
         raise UnknownLabelsError("\n".join(refusals))
+    modality, skip = TASKS[settings.task].modality, settings.skip_ungradable
+    sites = {
+        name: with_ungradable_listed(site, modality, skip=skip, progress=progress)
+        for name, site in sites.items()
+    }
     _check_classes(sites, settings.classes)
     shared = between_folders(list(sites.values())) if len(sites) > 1 else []
     notes = tuple(finding.note for finding in shared)

@@ -7,11 +7,13 @@ from fedretina.core.progress import Progress
 from fedretina.data.dataset import read_manifest, read_test_images
 from fedretina.data.manifest import Manifest
 from fedretina.encoders.backbone import Backbone, pretrained
+from fedretina.features.refusals import with_ungradable_listed
 from fedretina.protocol.enrolment import KIT, Kit
 from fedretina.protocol.envelope import VERSION
 from fedretina.settings.fields import validated
 from fedretina.settings.policy import Policy
 from fedretina.settings.recipe import Recipe
+from fedretina.settings.tasks import TASKS
 from fedretina_client.deployment.folder import SiteFolder
 from fedretina_client.prepared import cache_for, needed_by
 
@@ -34,7 +36,10 @@ def usual_recipes(policy: Policy, kit: Kit) -> list[Recipe]:
 
 def images_of(policy: Policy, recipe: Recipe, progress: Progress) -> Manifest:
     read = read_manifest if policy.role == "training" else read_test_images
-    return read(policy.data, policy, recipe, progress)
+    manifest, modality = read(policy.data, policy, recipe, progress), TASKS[recipe.task].modality
+    return with_ungradable_listed(
+        manifest, modality, skip=policy.skip_ungradable, progress=progress
+    )
 
 
 def backbone_of(policy: Policy, model: str) -> Backbone:

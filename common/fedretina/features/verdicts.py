@@ -37,6 +37,11 @@ def ungradable(
     return [known.get(picture.digest) for picture in pictures]
 
 
+def unjudged(pictures: Sequence[Picture], modality: Modality) -> list[int]:
+    """The positions of those without a verdict."""
+    return _store(modality).missing(_keys(pictures))
+
+
 def remember(verdicts: Mapping[Picture, Reason | None], modality: Modality) -> None:
     if verdicts:
         codes = np.array([[_VERDICTS.index(verdict)] for verdict in verdicts.values()], np.uint8)

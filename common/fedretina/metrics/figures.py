@@ -29,6 +29,12 @@ def figures(summary: Summary, classes: Sequence[str]) -> Json:
     }
 
 
+def with_refusals(everything: Summary, gradable: Summary, classes: Sequence[str]) -> Json:
+    """How many of the images `predict` would refuse, and the figures on the rest."""
+    refused = everything.observed.confusion.sum() - gradable.observed.confusion.sum()
+    return {"ungradable": int(refused), "gradable": figures(gradable, classes)}
+
+
 def point_figures(tally: Tally, classes: Sequence[str]) -> Json:
     return {"n": int(tally.confusion[0].sum()), **_each(single, measure(tally, classes))}
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fedretina.metrics.curves import curves
-from fedretina.metrics.figures import Json, under_shift
+from fedretina.metrics.figures import Json, under_shift, with_refusals
 from fedretina.metrics.summary import Summary
 from fedretina.settings.pipeline import View
 
@@ -18,13 +18,18 @@ def headline_views(views: Sequence[View]) -> list[int]:
 
 
 def shift_figures(
-    views: Sequence[View], summaries: Sequence[Summary], classes: Sequence[str]
+    views: Sequence[View],
+    summaries: Sequence[Summary],
+    classes: Sequence[str],
+    gradable: Sequence[Summary] = (),
 ) -> Json:
     """`shifts` at the headline severity and, if several were tested, each one in `severities`."""
     results = [
         under_shift(summaries[0], summary, classes) | {"severity": view.severity}
         for view, summary in zip(views, summaries, strict=True)
     ]
+    for position, rest in enumerate(gradable):
+        results[position] |= with_refusals(summaries[position], rest, classes)
     shifts = {views[position].shift: results[position] for position in headline_views(views)}
     if len(shifts) == len(views):
         return {"shifts": shifts}
@@ -35,10 +40,13 @@ def shift_figures(
 
 
 def pooled_shift_figures(
-    views: Sequence[View], summaries: Sequence[Summary], classes: Sequence[str]
+    views: Sequence[View],
+    summaries: Sequence[Summary],
+    classes: Sequence[str],
+    gradable: Sequence[Summary] = (),
 ) -> Json:
     """Like `shift_figures`, with the curves of each headline shift."""
-    result = shift_figures(views, summaries, classes)
+    result = shift_figures(views, summaries, classes, gradable)
     for position in headline_views(views):
         name, points = views[position].shift, curves(summaries[position].observed, classes)
         result["shifts"][name] = result["shifts"][name] | {"curves": points}

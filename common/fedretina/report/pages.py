@@ -9,7 +9,7 @@ from fedretina.report.blocks import Page, Tile
 from fedretina.report.estimates import Estimate, estimate
 from fedretina.report.local import findings, sample
 from fedretina.report.result import Result
-from fedretina.report.sections.answers import diagrams, mistakes
+from fedretina.report.sections.answers import diagrams, mistakes, refusals
 from fedretina.report.sections.card import model_card
 from fedretina.report.sections.shifts import by_shift, shift_verdicts
 from fedretina.report.sections.sites import by_group, by_site, joining, joining_verdict
@@ -33,7 +33,7 @@ def page_of(folder: Path) -> Page:
 
 def _result_page(result: Result) -> Page:
     image, files = sample(result), findings(result)
-    scored = (mistakes, diagrams, by_site, joining, by_group) if result.test else ()
+    scored = (refusals, mistakes, diagrams, by_site, joining, by_group) if result.test else ()
     private = {"one of the test images": image, "file names that may identify patients": files}
     model = result.card.backbone.architecture.name
     modality = {"oct": "OCT scans", "fundus": "Fundus photographs"}[result.card.pipeline.modality]

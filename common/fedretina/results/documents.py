@@ -46,6 +46,9 @@ class Figures(Record):
     confusion: list[list[int]] | None = None
     intervals: dict[str, Interval | dict[str, Interval]] | None = None
     curves: Json | None = None
+    # How many of the images `predict` would refuse, and the figures on the rest.
+    ungradable: int | None = None
+    gradable: "Figures | None" = None
     # Under a shift.
     auc_drop: Figure = None
     accuracy_drop: Figure = None

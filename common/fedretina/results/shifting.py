@@ -12,6 +12,7 @@ from fedretina.core.storage import writing_to
 from fedretina.data.dataset import read_test_images
 from fedretina.data.manifest import Entry, column_key
 from fedretina.data.screening import unreadable
+from fedretina.features.refusals import with_ungradable_listed
 from fedretina.features.samples import shifted_views
 from fedretina.imaging.picture import Picture, UnreadableImageError
 from fedretina.imaging.png import png_names, save_png
@@ -40,6 +41,8 @@ def write_shifted(
         raise InputError(f"{out} and {data} lie one inside the other. Choose another --out.")
     with staged(out, overwrite=overwrite, inputs=[data, *inputs_of(settings)]) as folder:
         manifest = read_test_images(data, settings, settings, progress)
+        modality, skip = TASKS[settings.task].modality, settings.skip_ungradable
+        manifest = with_ungradable_listed(manifest, modality, skip=skip, progress=progress)
         pictures = manifest.pictures()
         names = png_names(pictures)
         new = [f"{arm}/{name}" for arm in arms for name in (*names, "labels.csv")]

@@ -57,6 +57,9 @@ class Reading(Decoding):
     patient_pattern: Annotated[str, AfterValidator(_regular_expression)] | None = Field(
         None, description="A regular expression whose first group finds the patient in a name."
     )
+    skip_ungradable: bool = Field(
+        False, description="Leave out the images that `predict` would refuse to diagnose."
+    )
     label_map: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(
         default_factory=dict,
         description="Renames labels, as OLD=NEW,OLD=NEW. An empty NEW leaves those images out.",

@@ -11,6 +11,7 @@ from fedretina.core.seeding import generator
 from fedretina.data.groups import large_groups
 from fedretina.data.manifest import Manifest, column_key, labels_of, patients_of
 from fedretina.encoders.backbone import describe
+from fedretina.features.refusals import gradable_by_view
 from fedretina.features.samples import shifted_views
 from fedretina.learning.head import Head
 from fedretina.learning.model import ModelCard
@@ -37,6 +38,9 @@ class ShiftSums(Sums):
     # One summary for each view that was asked for.
     views: tuple[Summary, ...]
     groups: dict[str, tuple[Summary, ...]]
+    # The same over the gradable images, at the sites that judge theirs, and those sites' images.
+    gradable: tuple[Summary, ...]
+    judged: int
 
 
 class ShiftScores(Record):
@@ -46,6 +50,8 @@ class ShiftScores(Record):
     groups: dict[str, tuple[Summary, ...]]
     synthetic: bool = Field(description="whether any image is a generated one")
     notes: tuple[str, ...] = Field(description="warnings about the data, as counts")
+    gradable: tuple[Summary, ...] = ()
+    later_fields = frozenset({"gradable"})
 
 
 class ScoreShifts(SumRequest[ShiftScores, ShiftSums]):
@@ -68,10 +74,18 @@ class ScoreShifts(SumRequest[ShiftScores, ShiftSums]):
         logits = site.score((card, self.backbone, self.head), manifest.pictures(), self.views)
         columns = [] if self.group_by is None else [self.group_by]
         smallest = max(self.min_group, site.min_patients)
+        gradable = gradable_by_view(manifest.pictures(), card.pipeline, self.views)
         reply = _scores(
-            manifest, logits, columns, smallest, self.group_views, self.seed, card.threshold
+            manifest,
+            logits,
+            gradable,
+            columns,
+            smallest,
+            self.group_views,
+            self.seed,
+            card.threshold,
         )
-        shifts = shift_figures(self.views, reply.views, card.classes)
+        shifts = shift_figures(self.views, reply.views, card.classes, reply.gradable)
         clean = shifts["shifts"]["clean"]
         site.keep_results(card, reply.notes, synthetic=reply.synthetic, test=clean, **shifts)
         return reply
@@ -107,10 +121,19 @@ class ScoreShifts(SumRequest[ShiftScores, ShiftSums]):
         }
 
     def zero(self, size: Dimensions) -> ShiftSums:
-        return ShiftSums(views=(zero_summary(size.classes),) * len(self.views), groups={})
+        nothing = (zero_summary(size.classes),) * len(self.views)
+        return ShiftSums(views=nothing, groups={}, gradable=nothing, judged=0)
 
     def summand(self, reply: ShiftScores) -> ShiftSums:
-        return ShiftSums(views=reply.views, groups=reply.groups)
+        """A site on the first release judges no images."""
+        nothing = (zero_summary(len(self.card.classes)),) * len(self.views)
+        images = sum(view.observed.confusion.sum() for view in reply.views[:1])
+        return ShiftSums(
+            views=reply.views,
+            groups=reply.groups,
+            gradable=reply.gradable or nothing,
+            judged=images if reply.gradable else 0,
+        )
 
     def has_shape(self, reply: ShiftScores, size: Dimensions) -> bool:
         """The groups' names are the site's own; the request fixes what each holds."""
@@ -119,7 +142,7 @@ class ScoreShifts(SumRequest[ShiftScores, ShiftSums]):
         return shape_of(self.summand(reply)) == shape_of(expected)
 
     def site_figures(self, reply: ShiftScores, classes: Sequence[str]) -> Json:
-        shifts = shift_figures(self.views, reply.views, classes)
+        shifts = shift_figures(self.views, reply.views, classes, reply.gradable)
         return {"figures": shifts, "synthetic": reply.synthetic, "notes": reply.notes}
 
     @classmethod
@@ -131,19 +154,24 @@ class ScoreShifts(SumRequest[ShiftScores, ShiftSums]):
         reply = _scores(
             manifest,
             [logits for _ in views],
+            [np.ones(len(logits), bool) for _ in views],
             policy.group_columns,
             policy.min_patients,
             views,
             1,
             None,
         )
-        remarks = ["There is one view for each shift.", *reply.notes]
+        remarks = [
+            "There is one view for each shift; `gradable` leaves out ungradable images.",
+            *reply.notes,
+        ]
         yield Example("Once in each robustness test", reply, remarks)
 
 
 def _scores(
     manifest: Manifest,
     logits: Sequence[Array],
+    gradable: Sequence[Array],
     columns: Sequence[str],
     min_patients: int,
     group_views: Sequence[int],
@@ -164,6 +192,7 @@ def _scores(
         groups={
             k: summaries(group_views, rows) for groups, _ in grouped for k, rows in groups.items()
         },
+        gradable=tuple(summaries([view], rows)[0] for view, rows in enumerate(gradable)),
         synthetic=any(picture.synthetic for picture in manifest.pictures()),
         notes=(*manifest.notes, *(note for _, notes in grouped for note in notes)),
     )

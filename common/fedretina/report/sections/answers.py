@@ -24,6 +24,29 @@ _DIAGRAMS = "ROC and reliability"
 _FEWEST_JOINED = 10
 
 
+def refusals(result: Result) -> Section:
+    title, keys = "Images that would be refused", result.main_figures
+    if "ungradable" not in result.test:
+        return Section(title, [])
+    shifted = [(name, step) for name, ladder in result.severities.items() for step in ladder]
+    rows: list[list[Cell]] = [
+        [
+            f"{shift_name(name)} {view.get('severity') or ''}".strip(),
+            view["ungradable"],
+            view["gradable"]["n"],
+            *(estimate(view["gradable"], key) for key in keys),
+        ]
+        for name, view in [("clean", result.test), *shifted]
+    ]
+    about = (
+        "In use, a picture that is of the wrong kind or too poor to read is called ungradable, and "
+        "gets no diagnosis. All other figures on this page score such images as well."
+    )
+    caption = "Results on the images that would be answered. Small figures are 95% intervals."
+    header = ["Images", "Refused", "Answered", *map(FIGURES.__getitem__, keys)]
+    return Section(title, [about, Table("gradable", caption, header, rows)])
+
+
 def mistakes(result: Result) -> Section:
     classes, confusion = result.classes, result.test["confusion"]
     caption = (

@@ -15,8 +15,8 @@ from fedretina.settings.strategies import STRATEGIES
 RESEARCH_USE = (
     "Research use only. This is not a medical device, and must not guide the care of a patient. "
     "Its figures hold for images like those tested: other cameras, clinics and populations may "
-    "give worse ones. It answers with one of its classes for any image, even one of another "
-    "disease or too poor to grade."
+    "give worse ones. It refuses pictures that it finds ungradable, and answers any other with "
+    "one of its classes, even a picture of another disease."
 )
 _SCOPES = {
     "head": "a linear classifier, on a frozen pretrained network",
