@@ -23,7 +23,7 @@ from fedretina.imaging.picture import (
 )
 
 # Raise this with any change to decoding: what was remembered then goes unused.
-_VERSION = 2
+_VERSION = 3
 # A large JPEG shows its damage just as well at a fraction of its size.
 _SIDE = 448
 _ROWS_PER_WRITE = 4096

@@ -18,7 +18,7 @@ from fedretina.imaging.picture import Picture
 from fedretina.settings.pipeline import CLEAN, Pipeline, View
 
 # Raise this with any change to decoding, shifts, preprocessing or pooling: old rows then go unused.
-VERSION = 4
+VERSION = 5
 
 Sample = tuple[Picture, View]
 # What is kept of an image: its pooled features, the last block's input, or the network's input.

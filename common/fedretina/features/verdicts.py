@@ -10,6 +10,7 @@ from fedretina.core.progress import Progress, silent
 from fedretina.core.rows import RowStore
 from fedretina.core.storage import cache_root
 from fedretina.data.headers import on_every_core
+from fedretina.features import cache
 from fedretina.imaging.gradability import VERSION, Reason, pixels_to_judge, why_ungradable
 from fedretina.imaging.picture import Picture, UnreadableImageError
 from fedretina.settings.pipeline import Modality
@@ -56,7 +57,8 @@ def _judged(picture: Picture, modality: Modality) -> Reason | UnreadableImageErr
 
 
 def _store(modality: Modality) -> RowStore:
-    return RowStore(cache_root() / "verdicts" / f"{modality}-{VERSION}")
+    """A change to decoding can change a verdict too."""
+    return RowStore(cache_root() / "verdicts" / f"{modality}-{VERSION}-{cache.VERSION}")
 
 
 def _keys(pictures: Sequence[Picture]) -> list[bytes]:

@@ -14,7 +14,7 @@ from pydicom.pixels.utils import pixel_array
 from fedretina.core.records import Array
 from fedretina.imaging import raster
 from fedretina.imaging.codestreams import Codestream, read_codestream
-from fedretina.imaging.depth import signed_to_8_bits, to_8_bits
+from fedretina.imaging.depth import Samples, to_8_bits
 from fedretina.imaging.picture import NoPictureError, UnreadableImageError, check_limits
 
 _CODESTREAMS = {
@@ -51,7 +51,7 @@ def syntax_of(header: Dataset) -> uid.UID:
     return uid.UID(header.file_meta.get("TransferSyntaxUID") or uid.ImplicitVRLittleEndian)
 
 
-def decode(file: BinaryIO, frame: int, at_least: int | None) -> Array:
+def decode(file: BinaryIO, frame: int, at_least: int | None) -> Samples:
     header = read_header(file)
     meaning = header.PhotometricInterpretation
     if syntax_of(header) in _CODESTREAMS:
@@ -65,14 +65,13 @@ def decode(file: BinaryIO, frame: int, at_least: int | None) -> Array:
     else:
         samples, ybr = _by_pydicom(file, header, frame), False
     if meaning == "PALETTE COLOR":
-        return to_8_bits(apply_color_lut(samples, header)[..., :3])
-    if samples.ndim == 3:
-        colours = to_8_bits(samples, header.BitsStored)
-        if ybr and _could_be_ybr(colours):
-            return convert_color_space(colours, "YBR_FULL", "RGB")
-        return colours
-    grey = _grey(samples, header)
-    return ~grey if meaning == "MONOCHROME1" else grey
+        return Samples(apply_color_lut(samples, header)[..., :3])
+    if samples.ndim == 2:
+        return _grey(samples, header)
+    stored = Samples(samples, header.BitsStored)
+    if ybr and _could_be_ybr(colours := to_8_bits(stored)):
+        return Samples(convert_color_space(colours, "YBR_FULL", "RGB"), 8)
+    return stored
 
 
 def _by_pydicom(file: BinaryIO, header: Dataset, frame: int) -> Array:
@@ -150,13 +149,12 @@ def _could_be_ybr(samples: Array) -> bool:
     return bool(((rgb < -48) | (rgb > 255 + 48)).any(axis=0).mean() < 0.1)
 
 
-def _grey(samples: Array, header: Dataset) -> Array:
+def _grey(samples: Array, header: Dataset) -> Samples:
+    negative = header.PhotometricInterpretation == "MONOCHROME1"
     centres, widths = header.get("WindowCenter"), header.get("WindowWidth")
     if centres is not None and widths is not None and (width := np.ravel(widths)[0]) > 1:
         # The linear window of PS3.3 C.11.2.1.2.1; the first one is the default view.
         values = apply_modality_lut(samples, header).astype(np.float32)
-        return to_8_bits(np.clip((values - np.ravel(centres)[0] + 0.5) / (width - 1) + 0.5, 0, 1))
-    bits = header.get("BitsStored", 16)
-    return (
-        signed_to_8_bits(samples, bits) if samples.dtype.kind == "i" else to_8_bits(samples, bits)
-    )
+        shares = np.clip((values - np.ravel(centres)[0] + 0.5) / (width - 1) + 0.5, 0, 1)
+        return Samples(shares, 1, negative)
+    return Samples(samples, header.get("BitsStored", 16), negative)

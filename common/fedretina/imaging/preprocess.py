@@ -60,7 +60,7 @@ def viewed(
     elif modality == "fundus":
         canvas = frame_fundus(read_pixels(picture, at_least=side), side)
     else:
-        pixels = read_pixels(picture)
+        pixels = read_pixels(picture, brighten=True)
         if all(view == CLEAN for view in views):
             # For a scan the identity shift changes no pixel, so it needs no mask.
             return [pixels] * len(views)

@@ -6,9 +6,10 @@ from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL.PngImagePlugin import PngImageFile
 
 from fedretina.core.records import Array
-from fedretina.imaging.depth import signed_to_8_bits, to_8_bits
+from fedretina.imaging.depth import Samples
 from fedretina.imaging.picture import (
     MOST_FRAMES,
     UnreadableImageError,
@@ -20,6 +21,7 @@ from fedretina.imaging.picture import (
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "JPEG2000", "WEBP", "PPM", "GIF")
 _THUMBNAIL = 1
 _WHITE_IS_ZERO = 0
+_IN_PLANES = 2
 
 # Pillow warns of odd EXIF fields, and of sizes within our own limit. Neither harms the pixels.
 warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin)$")
@@ -54,22 +56,51 @@ def pages_of(image: Image.Image) -> list[int]:
     return pages
 
 
-def decode(file: BinaryIO, page: int, at_least: int | None) -> Array:
+def decode(file: BinaryIO, page: int, at_least: int | None) -> Samples:
     image = open_image(file)
     if page:
         image.seek(page)
         check_limits(*image.size)
     if at_least:
         image.draft(None, (at_least, at_least))
+    if _has_deep_colour(image):
+        return Samples(_deep_colour(file, image, page))
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips at 255, which would turn the scan white.
-        samples = np.asarray(image)
-        grey = signed_to_8_bits(samples, 16) if image.mode == "I" else to_8_bits(samples)
-        return ~grey if _is_negative(image) else grey
+        return Samples(np.asarray(image), negative=_is_negative(image))
     if image.has_transparency_data:
-        return _on_black(np.array(image.convert("RGBA")))
-    return np.asarray(image if image.mode in ("L", "RGB") else image.convert("RGB"))
+        return Samples(_on_black(np.array(image.convert("RGBA"))), 8)
+    return Samples(np.asarray(image if image.mode in ("L", "RGB") else image.convert("RGB")), 8)
+
+
+def _has_deep_colour(image: Image.Image) -> bool:
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format == "TIFF":
+        return bool(np.max(image.getexif()[ExifTags.Base.BitsPerSample]) == 16)
+    return isinstance(image, PngImageFile) and ";16" in str(image.tile)
+
+
+def _deep_colour(file: BinaryIO, image: Image.Image, page: int) -> Array:
+    """Pillow keeps each sample's upper byte, which leaves a 12-bit photograph all but black."""
+    import imagecodecs
+
+    exif = image.getexif()
+    file.seek(0)
+    if image.format == "PNG":
+        samples = imagecodecs.png_decode(file.read())
+    else:
+        samples = imagecodecs.tiff_decode(file.read(), page)
+    in_planes = image.format == "TIFF" and exif.get(ExifTags.Base.PlanarConfiguration) == _IN_PLANES
+    planes = list(map(Image.fromarray, samples if in_planes else np.moveaxis(samples, 2, 0)))
+    for plane in planes:
+        plane.getexif()[ExifTags.Base.Orientation] = exif.get(ExifTags.Base.Orientation, 1)
+        ImageOps.exif_transpose(plane, in_place=True)
+    if len(planes) == 2:  # Grey and alpha.
+        planes = [planes[0], planes[0], *planes]
+    upright = np.dstack([np.asarray(plane) for plane in planes])
+    return _on_black(upright) if image.mode == "RGBA" else upright[..., :3]
 
 
 def _is_negative(image: Image.Image) -> bool:
