@@ -93,13 +93,17 @@ def test_what_one_folder_tests_and_another_trains_on_is_named(tmp_path):
     write_images(east, "train/CNV/CNV-1-1.png", "train/DME/DME-2-1.png", "test/DME/DME-3-1.png")
     write_images(west, "train/DME/DME-2-2.png", "test/DME/DME-4-1.png")
     settings = compose({"data": [east, west], "val_fraction": 0})
-    assert pooled(folder_sites(settings)).notes == ()
+    # Each site says that its little pictures are ungradable.
+    own = ("east: ", "west: ")
+    assert all(note.startswith(own) for note in pooled(folder_sites(settings)).notes)
     write_images(west, "test/CNV/cnv_1_2.png")
     shutil.copy(east / "test/DME/DME-3-1.png", west / "train/DME/DME-5-1.png")
     whole = pooled(folder_sites(settings))
-    assert [note.partition(" is in")[0] for note in whole.notes] == ["1 picture", "1 patient id"]
-    assert all(name in whole.details[0] for name in ("DME-3-1.png (test)", "DME-5-1.png (train)"))
-    assert whole.details[1].startswith(f"Patient 1 is in train ({east}")
+    shared = [note.partition(" is in")[0] for note in whole.notes if not note.startswith(own)]
+    assert shared == ["1 picture", "1 patient id"]
+    copies, patient = (line for line in whole.details if "Ungradable" not in line)
+    assert all(name in copies for name in ("DME-3-1.png (test)", "DME-5-1.png (train)"))
+    assert patient.startswith(f"Patient 1 is in train ({east}")
 
 
 def test_without_a_name_each_image_is_a_patient_and_a_note_says_so(tmp_path):
