@@ -79,9 +79,12 @@ def _read_group(group: ImageGroup, labels: LabelReader) -> tuple[list[Annotation
 
 
 def _from_folders(group: ImageGroup, labels: LabelReader) -> list[Annotation]:
-    """The form is DATA/[split/]class/[patient/]image."""
+    """The form is DATA/[split/]class/[patient/]image, with an eye's folder at any level."""
     root, files = group.listing.root, group.files
-    folders = {folder: folder.relative_to(root).parts for folder in {f.parent for f in files}}
+    folders = {
+        folder: _without_eyes(folder.relative_to(root).parts, labels)
+        for folder in {file.parent for file in files}
+    }
     wrappers = _wrappers(list(folders.values()), labels)
     try:
         meaning = {
@@ -106,6 +109,10 @@ def _table_hint(group: ImageGroup, labels: LabelReader) -> str:
     if group.tables or not sheets or in_class_folders(group.listing.root, group.files, labels):
         return ""
     return f"If the labels are in {examples(sheets)}, name that table with --labels."
+
+
+def _without_eyes(parts: tuple[str, ...], labels: LabelReader) -> tuple[str, ...]:
+    return tuple(part for part in parts if labels.knows(part) or not names_an_eye(part))
 
 
 def _wrappers(folders: Sequence[tuple[str, ...]], labels: LabelReader) -> int:

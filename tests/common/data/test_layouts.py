@@ -52,6 +52,32 @@ def test_other_spellings_nesting_and_links_give_the_same(clean, tmp_path, names,
     assert facts(manifest_of(tmp_path / "my données")) == facts(manifest_of(clean))
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{split}/{label}/{eye}",
+        "{split}/{eye}/{label}",
+        "{eye}/{split}/{label}",
+        "{label}/{eye}/{split}",
+        "export/{eye}/{label}/{split}",
+    ],
+)
+def test_an_eyes_folder_is_no_class_and_no_patient_and_hides_no_split(tmp_path, form):
+    expected = [("test", 3, "left"), ("train", 0, "left"), ("train", 0, "right")]
+    for split, label, eye in expected:
+        folder = form.format(split=split, label=("CNV", "", "", "NORMAL")[label], eye=eye)
+        write_images(tmp_path, f"{folder}/a.png")
+    manifest = manifest_of(tmp_path)
+    assert sorted((e.split, e.label, e.eye) for e in manifest.entries) == expected
+    assert manifest.notes[0].startswith("3 images name no patient")
+
+
+def test_an_unknown_class_is_named_and_not_its_eyes_folders(tmp_path):
+    write_images(tmp_path, "wet/left/a.png", "wet/right/a.png")
+    with pytest.raises(DataError, match="--label-map wet=CLASS with"):
+        manifest_of(tmp_path)
+
+
 def test_what_operating_systems_leave_behind_is_ignored(clean):
     before = manifest_of(clean)
     clutter = [".DS_Store", "._scan.jpeg", "__MACOSX/a.jpeg", "Thumbs.db", "desktop.ini"]
