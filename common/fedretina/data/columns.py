@@ -232,12 +232,15 @@ class Header:
     def _unclear(self, role: str) -> DataError:
         chosen = self._chosen[role]
         wanted = f"named {chosen!r}" if chosen else f"that looks like the {role}"
-        return DataError(
-            f"{self._path} has {'more than one' if self._named(role) else 'no'} column {wanted}. "
-            f"Its columns are {', '.join(repr(name) for name in self.names if name)}. Choose with "
-            "--image-column, --label-column and --patient-column. The first two also take a column "
-            "for each eye, as LEFT,RIGHT, and --label-column one for each class, as A,B,C."
+        sentences = (
+            f"{self._path} has {'more than one' if self._named(role) else 'no'} column {wanted}.",
+            f"Its columns are {', '.join(repr(name) for name in self.names if name)}.",
+            self._labels.task_hint(self.names) if role == "label" else "",
+            "Choose with --image-column, --label-column and --patient-column. The first two also "
+            "take a column for each eye, as LEFT,RIGHT, and --label-column one for each class, as "
+            "A,B,C.",
         )
+        return DataError(" ".join(filter(None, sentences)))
 
 
 def check_width(path: Path, number: int, cells: Sequence[str], width: int) -> None:

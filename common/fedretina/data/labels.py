@@ -82,9 +82,7 @@ class LabelReader:
             more = f", and {len(unknown) - len(shown)} more" * (len(unknown) > len(shown))
             sentences.append(f"Nor {'are' if others[1:] else 'is'} {named}{more}.")
         if task := self._fitting_task():
-            sentences.append(
-                f"If the task {task} is meant, use --task {task} or a model of that task."
-            )
+            sentences.append(_if_meant(task))
         pairs = shlex.quote(",".join(f"{label}=CLASS" for label, _ in shown))
         if any(mark in label for label, _ in shown for mark in ",="):
             pairs = 'in a settings file, written as label-map = { "LABEL" = "CLASS" }'
@@ -93,6 +91,13 @@ class LabelReader:
             "nothing there to leave those images out. --classes sets other classes."
         )
         raise UnknownLabelsError(" ".join([*sentences, hint]).strip())
+
+    def task_hint(self, headings: Collection[str]) -> str:
+        """For a table with a column for each class of another task."""
+        for name in TASKS:
+            if name != self._task and len(_labels_of(name) & set(map(folded, headings))) > 1:
+                return f"The classes are {self._choice()}. {_if_meant(name)}"
+        return ""
 
     def check_scale(self) -> None:
         """0 and 1 alone are two grades of one class, or else no and yes."""
@@ -135,10 +140,9 @@ class LabelReader:
         return f"{', '.join(self._classes)} {source}"
 
     def _fitting_task(self) -> str | None:
-        for name, task in TASKS.items():
-            known = {*map(folded, (*task.classes, *task.synonyms))}
+        for name in TASKS:
             # A stray label, such as a grade 5, does not hide that the rest fit.
-            fitting = len(known & self._met.keys() - self._numbers.keys())
+            fitting = len(_labels_of(name) & self._met.keys() - self._numbers.keys())
             if name != self._task and 2 * fitting > len(self._met.keys() - self._numbers.keys()):
                 return name
         return None
@@ -151,3 +155,11 @@ class LabelReader:
             and self._numbers["1"] == 0 == self._numbers.get("0")
             and "1" not in self._renamed
         )
+
+
+def _labels_of(task: str) -> set[str]:
+    return set(map(folded, (*TASKS[task].classes, *TASKS[task].synonyms)))
+
+
+def _if_meant(task: str) -> str:
+    return f"If the task {task} is meant, use --task {task} or a model of that task."

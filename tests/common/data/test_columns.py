@@ -149,3 +149,12 @@ def test_class_columns_may_be_numbers_or_be_listed_and_unmarked_rows_are_counted
 def test_what_stays_unclear_is_refused(images, content, message):
     with pytest.raises(DataError, match=message):
         read(images, content)
+
+
+@pytest.mark.parametrize(
+    ("classes", "task", "meant"),
+    [("Mild,No_DR", "oct", "dr"), ("0,1,2", "oct", "dr"), ("CNV,Normal", "dr", "oct")],
+)
+def test_class_columns_of_another_task_name_that_task(images, classes, task, meant):
+    with pytest.raises(DataError, match=f"of the task {task}.*--task {meant}"):
+        read(images, f"image,{classes}\na,1,0", task)
