@@ -12,6 +12,7 @@ from fedretina.settings.fields import (
     Positive,
     Severities,
     Whole,
+    matching,
 )
 from fedretina.settings.pipeline import Precision
 from fedretina.settings.reading import Decoding, Reading
@@ -35,12 +36,18 @@ class Scoring(Reading):
     seed: Whole = Field(1, description="Decides the bootstrap.")
 
 
+# A space after the comma may be part of a heading, as in `Age, years`.
+_OneColumn = Annotated[
+    str, matching(r"(?s)([^,]|,\s)*", "give one column, and run the command again for each other")
+]
+
+
 class RobustnessSettings(Participation, Scoring):
     shifts: Annotated[tuple[str, ...], CommaSeparated] = Field(
         (), description="The shifts to test, separated by commas. Default: all three of the task."
     )
     severity: Severities = (3,)
-    group_by: str | None = Field(
+    group_by: _OneColumn | None = Field(
         None, description="Also report by this column of the labels, such as camera, age or sex."
     )
     min_group: Count = Field(10, description="A site reports no group with fewer patients.")
