@@ -22,6 +22,7 @@ from fedretina_cli.options import (
     Run,
     settings_options,
 )
+from fedretina_cli.rosters import show_roster
 from fedretina_cli.terminal import progress_bars, say, warn
 
 if TYPE_CHECKING:
@@ -76,6 +77,19 @@ def remove_site(
     federation.remove_site(name)
     _apply(federation)
     say(f"Removed {name!r}.")
+
+
+@commands.command()
+def roster(
+    folder: Folder = FOLDER,
+    out: Annotated[
+        Path | None, typer.Option(help="Where the file goes. Default: roster.toml in the folder.")
+    ] = None,
+) -> None:
+    """Write the list of all sites and their keys, which a site pins with `site trust`."""
+    out = out or folder / "roster.toml"
+    show_roster(_open(folder).write_roster(out))
+    say(f"Send every site {out}, which holds no secret, for `fedretina site trust`.")
 
 
 @commands.command()

@@ -60,7 +60,7 @@ def _option(name: str, field: FieldInfo) -> inspect.Parameter:
     ):
         text += f" Default: {as_typed(field.default)}."
     annotation: Any
-    if field.annotation is bool:
+    if field.annotation in (bool, bool | None):
         switch = f"{flag(name)}/{flag('no_' + name)}"
         annotation = Annotated[bool | None, typer.Option(switch, help=text, show_default=False)]
     else:

@@ -62,7 +62,7 @@ def _show_gains(metrics: Json) -> None:
             with_interval(alone, "accuracy_gain"),
         ]
         for name, site in sites.items()
-        if (alone := site["alone"])
+        if site and (alone := site["alone"])
     ]
     say_table(["site", "images", "federated", "alone", "gain"], rows)
 

@@ -11,6 +11,7 @@ from fedretina.core.progress import note
 from fedretina.settings.fields import validated
 from fedretina.settings.policy import Policy
 from fedretina_cli.options import Given, settings_options
+from fedretina_cli.rosters import show_roster
 from fedretina_cli.terminal import progress_bars, say, say_table, warn
 
 if TYPE_CHECKING:
@@ -49,6 +50,17 @@ def init(
 
 
 @commands.command()
+def trust(
+    roster: Annotated[Path, typer.Argument(help="The roster.toml from the coordinator.")],
+    folder: Folder = FOLDER,
+) -> None:
+    """Pin the roster: from now on, take part only in masked runs of exactly these sites."""
+    show_roster(_open(folder).pin(roster))
+    say("The roster is pinned. Compare its fingerprint with each other site, by telephone or in")
+    say("person, and not through the coordinator. Each must find its own key's fingerprint in it.")
+
+
+@commands.command()
 def check(folder: Folder = FOLDER) -> None:
     """Check the data, weights, disk, version, connection, certificate, clock and key."""
     from fedretina_client.deployment.checks import run_checks
@@ -69,18 +81,23 @@ def preview(folder: Folder = FOLDER) -> None:
     """Show every field that the site would send, with its real counts. Nothing is sent."""
     from fedretina.core.records import pack
     from fedretina.protocol.envelope import wire_name
+    from fedretina_client.deployment.disclosure import disclosure, is_summed
     from fedretina_client.deployment.preview import preview, rows_of
 
     site = _open(folder)
     with progress_bars() as progress:
         sections = preview(site, progress)
     say(f"All that the site {site.policy().name!r} would send under its policy. Nothing was sent.")
-    say("`replicates` repeats the fields beside it for 500 random reweightings of the patients.")
+    for heading, lines in disclosure(site.trust(site.policy()), site.policy().role).items():
+        say("\n".join([f"\n{heading}:", *(f"  - {line}" for line in lines)]))
+    say("\n`replicates` repeats the fields beside it for 500 random reweightings of the patients.")
     for heading, examples in sections.items():
         say(f"\n== {heading} ==")
         for example in examples:
             reply = example.reply
             say(f"\n{example.when}: {wire_name(type(reply))}, about {len(pack(reply)):,} bytes")
+            if is_summed(reply):
+                say("  In a masked run the coordinator gets only the sum of this over all sites.")
             say_table(["field", "content", "meaning"], list(rows_of(reply)))
             for remark in example.remarks:
                 say(f"  - {remark}")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from fedretina.core.progress import Progress
+from fedretina.core.progress import Progress, is_announcement
 
 _LOG_LINES = 4
 
@@ -52,6 +52,9 @@ def progress_bars() -> Iterator[Progress]:
         tasks: dict[str, bars.TaskID] = {}
 
         def show(stage: str, done: int, total: int) -> None:
+            if is_announcement(stage):
+                console.print(printable(stage), markup=False, highlight=False, emoji=False)
+                return
             if stage not in tasks:
                 tasks[stage] = display.add_task(printable(stage), total=total)
             display.update(tasks[stage], completed=done, total=total)
@@ -66,6 +69,7 @@ def _lines() -> Progress:
         part = _LOG_LINES * done // max(total, 1)
         if shown.get(stage) != part:
             shown[stage] = part
-            print(printable(f"{stage}: {done}/{total}"), file=sys.stderr, flush=True)
+            line = stage if is_announcement(stage) else f"{stage}: {done}/{total}"
+            print(printable(line), file=sys.stderr, flush=True)
 
     return show

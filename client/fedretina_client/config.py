@@ -1,7 +1,7 @@
 """What a site decides for itself."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from fedretina.data.dataset import read_manifest
 from fedretina.data.manifest import Manifest
 from fedretina.features.refusals import with_ungradable_listed
 from fedretina.learning.model import ModelCard
-from fedretina.settings.federation import Role, SiteName
+from fedretina.protocol.agreement import Trust
+from fedretina.settings.federation import Level, Role, SiteName
 from fedretina.settings.fields import Device, LocalPath, Whole, validated
 from fedretina.settings.files import by_field
 from fedretina.settings.reading import Reading
@@ -42,6 +43,7 @@ class SiteConfig:
     results: Path | None = None
     # A simulated site is the user's own, so its errors may name its files.
     simulated: bool = False
+    trust: Trust = field(default_factory=Trust)
 
 
 class NodeSettings(Reading):
@@ -52,6 +54,8 @@ class NodeSettings(Reading):
     device: Device = "auto"
     min_patients: Whole = DEPLOYED_MIN_PATIENTS
     second_moments: bool = True
+    secure_sums: Level = "open"
+    share_figures: bool = True
 
 
 def training_images(
@@ -78,4 +82,5 @@ def from_node_config(node_config: Mapping[str, object]) -> SiteConfig:
         min_patients=node.min_patients,
         second_moments=node.second_moments,
         results=platformdirs.user_data_path("fedretina") / "sites" / node.site / "results",
+        trust=Trust(secure_sums=node.secure_sums, share_figures=node.share_figures),
     )

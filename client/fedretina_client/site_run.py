@@ -1,5 +1,6 @@
 """A site within one run: what the requests' handlers work on, and the way to them."""
 
+import secrets
 import tempfile
 import traceback
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ import fedretina.protocol.requests  # noqa: F401
 from fedretina.core.errors import InputError, OtherWeightsError, RunError
 from fedretina.core.plugins import VARIABLE, load_plugins
 from fedretina.core.records import Array, Tensors, read_record, shape_of, write_record
+from fedretina.core.seeding import stable_hash
 from fedretina.data.manifest import Manifest, Split
 from fedretina.encoders.backbone import open_backbone, pretrained
 from fedretina.features.cache import FeatureCache
@@ -28,8 +30,10 @@ from fedretina.learning.model import ModelCard, logits_by_view, logits_of
 from fedretina.learning.scope import backbone_part, tuned_tensors
 from fedretina.metrics.figures import figures, without_joining
 from fedretina.metrics.summary import Summary
-from fedretina.protocol.envelope import Envelope
+from fedretina.protocol.agreement import Trust
+from fedretina.protocol.envelope import Envelope, wire_name
 from fedretina.protocol.failures import BadRequestError, Failure, RefusedError, Rule
+from fedretina.protocol.keys import write_secret
 from fedretina.protocol.request import REQUESTS, Request
 from fedretina.results.documents import Metrics
 from fedretina.results.model_file import open_model, write_model
@@ -49,10 +53,11 @@ _DEFINED_BY_PLUGINS: dict[object, Rule] = {
 def reply_to(site: SiteConfig, envelope: Envelope) -> Envelope:
     """If a real site fails, nothing but a code leaves it."""
     try:
-        request = open_request(envelope)
-        if request.role != site.role:
-            raise BadRequestError(f"A {site.role} site answers no {envelope.holds}.")
-        reply = request.answer(RunAtSite(site, envelope.run_id))
+        request, run = open_request(envelope), RunAtSite(site, envelope.run_id)
+        if (asked := request.unwrapped()).role not in (site.role, None):
+            raise BadRequestError(f"A {site.role} site answers no {wire_name(type(asked))}.")
+        request.admit(run)
+        reply = request.answer(run)
     except Exception as error:
         log_failure(site.log, envelope.run_id, error)
         explained = site.simulated and isinstance(error, InputError | RunError)
@@ -67,7 +72,9 @@ def open_request(envelope: Envelope) -> Request[Any]:
     if envelope.holds not in REQUESTS:
         raise BadRequestError(f"This site answers no request called {envelope.holds[:64]!r}.")
     try:
-        return envelope.open(REQUESTS[envelope.holds])
+        request = envelope.open(REQUESTS[envelope.holds])
+        request.unwrapped()
+        return request
     except Exception as error:
         for problem in error.errors() if isinstance(error, ValidationError) else ():
             if rule := _DEFINED_BY_PLUGINS.get(problem["loc"]):
@@ -104,6 +111,22 @@ class RunAtSite:
         return self.site.name
 
     @property
+    def trust(self) -> Trust:
+        return self.site.trust
+
+    @property
+    def key_file(self) -> Path:
+        return self.folder / "attempt.key"
+
+    def bootstrap_seed(self, seed: int) -> int:
+        # A simulation's images are all its user's, who wants the seed to repeat a run.
+        if self.site.simulated or not self.key_file.exists():
+            return seed
+        if not (secret := self.site.state / "bootstrap.key").exists():
+            write_secret(secret, secrets.token_bytes(32))
+        return stable_hash(secret.read_bytes().hex(), seed)
+
+    @property
     def min_patients(self) -> int:
         return self.site.min_patients
 
@@ -114,6 +137,10 @@ class RunAtSite:
     @property
     def recipe(self) -> Recipe:
         return prepared.open_prepared(self.folder).recipe
+
+    @property
+    def manifest(self) -> Manifest:
+        return prepared.read_frozen(self.folder).manifest
 
     @property
     def cache(self) -> FeatureCache:
@@ -176,12 +203,12 @@ class RunAtSite:
         if not tuned:
             return head.logits(self.examples("test").rows)
         # The route that `predict` takes, so that both give the same figures.
-        tested = prepared.read_frozen(self.folder).manifest.of_split("test")
+        tested = self.manifest.of_split("test")
         return logits_of(open_model(folder), [entry.picture for entry in tested], self.site.device)
 
     def end(self, card: ModelCard, test: Summary, alone: Summary | None) -> None:
         if self.site.results:
-            manifest = prepared.read_frozen(self.folder).manifest
+            manifest = self.manifest
             keep_record(
                 self.site.results / self.run_id, self.run_id, self.name, manifest, card.classes
             )

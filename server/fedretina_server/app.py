@@ -7,11 +7,13 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedretina.core.errors import InputError, RunError
+from fedretina.core.progress import is_announcement
 from fedretina.report import write_report
 from fedretina.results.folder import inputs_of, resumable
 from fedretina_server.bundle import read_run_config
 from fedretina_server.coordinator import coordinate
 from fedretina_server.flower.grid_transport import GridTransport
+from fedretina_server.levels import Federation
 from fedretina_server.transport import Transport
 
 _LOG = logging.getLogger("flwr")
@@ -37,7 +39,7 @@ def _deployed(transport: Transport, context: Context) -> None:
             inputs=inputs_of(order.settings),
             config=order.config,
         ) as workspace:
-            coordinate(order.settings, transport, workspace, _log_progress)
+            coordinate(order.settings, transport, workspace, _log_progress, Federation())
     except (InputError, RunError) as error:
         _LOG.error("%s", error)
         raise error.with_traceback(None) from None
@@ -46,7 +48,7 @@ def _deployed(transport: Transport, context: Context) -> None:
 
 
 def _log_progress(stage: str, done: int, total: int) -> None:
-    _LOG.info("%s: %d of %d", stage, done, total)
+    _LOG.info("%s", stage if is_announcement(stage) else f"{stage}: {done} of {total}")
 
 
 app = make_server_app(_deployed)

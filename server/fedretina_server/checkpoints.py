@@ -13,7 +13,9 @@ from pydantic import Field
 from fedretina.core.errors import InputError
 from fedretina.core.records import Array, Record, pack, read_record, unpack, write_record
 from fedretina.core.storage import write_atomically
+from fedretina.protocol.requests.count import Counts
 from fedretina.protocol.requests.prepare import Inventory
+from fedretina.results.documents import Privacy
 from fedretina.results.folder import LEDGER
 from fedretina.settings.fields import flag
 from fedretina.settings.run import FREE_ON_RESUMING, Settings
@@ -32,6 +34,9 @@ class Ledger(Record):
     rounds: list[dict[str, Any]]
     warnings: list[str]
     planned_rounds: int | None = None
+    privacy: Privacy | None = None
+    # The sites' counts together, if any withholds its own.
+    pooled_counts: Counts | None = None
 
 
 class _Saved(Record):

@@ -1,5 +1,7 @@
 """One training run from start to end: prepare, fit, calibrate, test, and write the result."""
 
+from contextlib import nullcontext
+
 from fedretina.core.progress import Progress
 from fedretina.core.records import Tensors
 from fedretina.core.storage import write_atomically
@@ -21,17 +23,30 @@ from fedretina.results.folder import Workspace
 from fedretina.settings.fields import flag
 from fedretina.settings.files import to_toml
 from fedretina.settings.run import LOCAL_ONLY, Settings
+from fedretina_server.levels import Federation
 from fedretina_server.sites import Summed
-from fedretina_server.strategy import declared_needs, strategy_named
-from fedretina_server.training import Fitted, Training, prepare
+from fedretina_server.strategy import Strategy, declared_needs, is_built_in, strategy_named
+from fedretina_server.training import Fitted, Training, pausing, prepare
 from fedretina_server.transport import Transport
 
 
 def coordinate(
-    settings: Settings, transport: Transport, workspace: Workspace, progress: Progress
+    settings: Settings,
+    transport: Transport,
+    workspace: Workspace,
+    progress: Progress,
+    federation: Federation | None = None,
 ) -> None:
+    """Without a federation, the run is a simulation."""
     strategy = strategy_named(settings.strategy)
-    training = prepare(settings, transport, workspace, progress)
+    own = not is_built_in(strategy)
+    training = prepare(settings, transport, workspace, progress, federation, own_strategy=own)
+    with pausing() if training.sites.masked else nullcontext():
+        _train(training, strategy, workspace)
+
+
+def _train(training: Training, strategy: Strategy, workspace: Workspace) -> None:
+    settings, progress = training.settings, training.progress
     pools_itself = training.backbone.spec.architecture.pools_itself
     unused = training.settings.unused(declared_needs(strategy), pools_itself=pools_itself)
     _warn_of_idle_options(training, unused)
@@ -130,8 +145,10 @@ def _metrics(
     classes, sites = card.classes, training.sites
     test, compared, alone = tested.total.shared, tested.total.compared, tested.total.alone
 
-    def site(name: str) -> Json:
+    def site(name: str) -> Json | None:
         inventory = training.inventories[name]
+        if inventory.withheld or not tested.by_site[name]:
+            return None
         counts = {split: getattr(inventory, split).tolist() for split in SPLITS}
         images = {split: dict(zip(classes, each, strict=True)) for split, each in counts.items()}
         return tested.by_site[name] | {"images": images, "min_patients": inventory.min_patients}
@@ -142,6 +159,7 @@ def _metrics(
         + warnings.about_absences(sites.absences, sites.exchanges)
         + warnings.about_test(test, classes, test_fraction=training.settings.test_fraction),
         exchanges=sites.exchanges,
+        privacy=training.privacy,
         missed_exchanges={name: len(reasons) for name, reasons in sites.absences.items()},
         backbone=training.backbone.spec.fingerprint,
         chosen=fitted.chosen,

@@ -29,6 +29,7 @@ _DIVERGED_LOSS, _DIVERGED_WEIGHT = 1e3, 1e6
 class _Best(Record):
     round: int
     parameters: Tensors
+    # Under masks there is one, of all sites together.
     site_losses: dict[str, float]
 
 
@@ -105,23 +106,16 @@ class RoundStrategy:
         )
 
     def _round(self, training: Training, state: _RoundState, scaling: Scaling) -> _RoundState:
-        settings, number, plan = training.settings, state.done + 1, self.plan(training)
-        able = [name for name, site in training.inventories.items() if site.train.any()]
-        validate = Step(round=number, parameters=state.shared, scaling=scaling)
-        train = validate.replace(plan=plan)
-        # A site with nothing to validate is still asked where a quorum must count it.
-        asked = [
-            name for name, site in training.inventories.items() if site.val.any() or settings.quorum
-        ]
-        requests = dict.fromkeys(asked, validate)
-        for name in sample_sites(able, settings.fraction, settings.seed, number):
-            remembered = state.remembered.get(name)
-            requests[name] = train.replace(remembered=remembered) if remembered else train
+        number, plan = state.done + 1, self.plan(training)
+        train = Step(round=number, parameters=state.shared, scaling=scaling, plan=plan)
+        requests = _requests(training, train, state.remembered)
         summed, shared = self._exchange(training.sites, requests, state.shared)
         best, update = _validated(training, state, summed), summed.total.update
         losses = {
             n: site["train_loss"] for n, site in summed.by_site.items() if "train_loss" in site
         }
+        if training.sites.masked:
+            losses = dict.fromkeys(_able(training))
         record = {
             "round": number,
             "sites": list(losses),
@@ -152,6 +146,27 @@ class RoundStrategy:
         return sites.add_up(requests, replies), merged
 
 
+def _able(training: Training) -> list[str]:
+    """The sites that have training images, or do not say."""
+    return [
+        name for name, site in training.inventories.items() if site.train.any() or site.withheld
+    ]
+
+
+def _requests(training: Training, train: Step, remembered: Mapping[str, int]) -> dict[str, Step]:
+    settings, inventories = training.settings, training.inventories
+    if training.sites.masked:
+        # Every site has had a share in every round.
+        same = train.replace(remembered=max(remembered.values(), default=0))
+        return dict.fromkeys(inventories, same)
+    # A site with nothing to validate is still asked where a quorum must count it.
+    asked = [name for name, site in inventories.items() if site.val.any() or settings.quorum]
+    requests = dict.fromkeys(asked, train.replace(plan=None))
+    for name in sample_sites(_able(training), settings.fraction, settings.seed, train.round):
+        requests[name] = train.replace(remembered=remembered[name]) if name in remembered else train
+    return requests
+
+
 def sample_sites(names: Sequence[str], fraction: float, seed: int, number: int) -> list[str]:
     """Uniformly and without replacement. The draw depends on names, never on node ids."""
     count = max(1, math.floor(fraction * len(names) + 0.5))
@@ -168,7 +183,10 @@ def _validated(training: Training, state: _RoundState, summed: Summed[RoundSums]
     elif not training.settings.solved_start:
         return None
     weights, best = training.class_weights, state.best
-    losses = {n: float(site["validation_losses"] @ weights) for n, site in summed.by_site.items()}
+    if training.sites.masked:
+        losses = {"": float(summed.total.validation.class_losses[0] @ weights)}
+    else:
+        losses = {n: float(s["validation_losses"] @ weights) for n, s in summed.by_site.items()}
     # Two rounds are compared on the sites that scored both.
     if best and sum(losses[n] - best.site_losses[n] for n in losses if n in best.site_losses) > 0:
         return best

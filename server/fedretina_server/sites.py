@@ -10,10 +10,14 @@ from safetensors import SafetensorError
 from fedretina.core.errors import RunError
 from fedretina.core.records import is_finite, total
 from fedretina.metrics.figures import Json
+from fedretina.protocol.agreement import Terms
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.failures import Failure
 from fedretina.protocol.request import Dimensions, Reply, Request, SumRequest, Total
+from fedretina.results.documents import Privacy
 from fedretina.settings.run import Participation
+from fedretina_server.levels import Federation
+from fedretina_server.secure_sums import Attempt
 from fedretina_server.transport import Replies, Transport, Undelivered
 
 _NOT_FINITE = "sent a reply that was rejected: it holds values that are not finite"
@@ -22,15 +26,42 @@ _NOT_FINITE = "sent a reply that was rejected: it holds values that are not fini
 class SiteError(RunError):
     """Some sites failed; each has the cause in its own log."""
 
+    names: Sequence[str] = ()
+
 
 class NotFiniteError(SiteError):
     """All that failed sent numbers that had overflowed."""
 
 
+class NotUnderstoodError(SiteError):
+    """All that failed did not know the request, as the first release does a newer one."""
+
+
+class AbsentError(SiteError):
+    """All that failed gave no reply."""
+
+
+class _SpentKeyError(SiteError):
+    """All that failed had restarted, or answered before, and need new keys."""
+
+
+_KINDS: dict[str, type[SiteError]] = {
+    "out-of-range": NotFiniteError,
+    "bad-request": NotUnderstoodError,
+    "spent-key": _SpentKeyError,
+}
+
+
+@dataclass(frozen=True)
+class _Problem:
+    text: str
+    kind: type[SiteError] = SiteError
+
+
 @dataclass(frozen=True)
 class Summed(Generic[Total]):
     total: Total
-    # The request's `site_figures`, for each site that is in the total.
+    # The request's `site_figures`, for each site that is in the total. Masks may leave them empty.
     by_site: dict[str, Json]
 
 
@@ -58,12 +89,40 @@ class Sites:
         self._classes, self._size = classes, Dimensions(len(classes), features)
         self._sent = self._received = 0
         self._since = time.monotonic()
+        self._attempt: Attempt | None = None
+
+    @property
+    def masked(self) -> bool:
+        return self._attempt is not None
+
+    def mask(self, federation: Federation | None, recipe: str = "") -> Privacy:
+        """Exchanges keys among the sites that take part. From now on, every sum is masked."""
+        federation = federation or Federation()
+        terms = Terms(
+            federation=federation.fingerprint,
+            run=self.run_id,
+            attempt="",
+            recipe=recipe,
+            roster={name: federation.card_keys.get(name, "") for name in self.names},
+        )
+        self._attempt = Attempt(terms, self.each)
+        return self._attempt.privacy
 
     def sum(
         self, request: SumRequest[Reply, Total] | Mapping[str, SumRequest[Reply, Total]]
     ) -> Summed[Total]:
         """One exchange, of which a caller gets the total and a few figures by site."""
-        return self.add_up(request, self.each(request))
+        if self._attempt is None:
+            return self.add_up(request, self.each(request))
+        if isinstance(request, Mapping):
+            # Masks cancel only if every site is asked, and asked the same.
+            (request,) = {id(request[name]): request[name] for name in self.names}.values()
+        try:
+            return Summed(*self._attempt.sum(request, self._size))
+        except _SpentKeyError:
+            self.exchanges -= 1
+            self._attempt = Attempt(self._attempt.terms, self.each)
+            return Summed(*self._attempt.sum(request, self._size))
 
     def each(self, request: Request[Reply] | Mapping[str, Request[Reply]]) -> dict[str, Reply]:
         """One exchange, with every reply. Requests by name are all of one kind."""
@@ -78,7 +137,7 @@ class Sites:
         request: SumRequest[Reply, Total] | Mapping[str, SumRequest[Reply, Total]],
         replies: Mapping[str, Reply],
     ) -> Summed[Total]:
-        """The one place where replies are added. They are in the order of the sites' names."""
+        """Adds open replies. They are in the order of the sites' names."""
         asked = request if isinstance(request, Mapping) else dict.fromkeys(replies, request)
         return Summed(
             total(asked[name].summand(reply) for name, reply in replies.items()),
@@ -117,35 +176,40 @@ class Sites:
         return self._opened(requests, replies)
 
     def _opened(self, requests: Mapping[str, Request[Reply]], replies: Replies) -> dict[str, Reply]:
-        self.exchanges += 1
+        self.exchanges += all(request.counted for request in requests.values())
         results = {name: self._open(requests[name], replies.pop(name)) for name in sorted(replies)}
-        opened = {name: reply for name, reply in results.items() if not isinstance(reply, str)}
-        problems = {name: reason for name, reason in results.items() if isinstance(reason, str)}
+        opened = {name: reply for name, reply in results.items() if not isinstance(reply, _Problem)}
+        problems = {name: what for name, what in results.items() if isinstance(what, _Problem)}
         quorum = self._participation.quorum
         if problems and (quorum is None or len(opened) < quorum):
-            named = " ".join(f"Site {name!r} {problem}." for name, problem in problems.items())
+            named = " ".join(f"Site {name!r} {problem.text}." for name, problem in problems.items())
             short = f" That leaves {len(opened)}, and the quorum is {quorum}." if quorum else ""
-            kind = NotFiniteError if set(problems.values()) == {_NOT_FINITE} else SiteError
-            raise kind(f"{named}{short} The details are in each such site's log.")
+            kinds = {problem.kind for problem in problems.values()}
+            kind = kinds.pop() if len(kinds) == 1 else SiteError
+            error = kind(f"{named}{short} The details are in each such site's log.")
+            error.names = list(problems)
+            raise error
         for name, problem in problems.items():
-            self.absences.setdefault(name, []).append(problem)
+            self.absences.setdefault(name, []).append(problem.text)
         return opened
 
-    def _open(self, request: Request[Reply], envelope: Envelope | Undelivered) -> Reply | str:
+    def _open(self, request: Request[Reply], envelope: Envelope | Undelivered) -> Reply | _Problem:
         """The reply, or what the site did in its place."""
         if isinstance(envelope, Undelivered):
-            return envelope.reason
+            return _Problem(envelope.reason, AbsentError)
         self._received += len(envelope.payload)
         if gap := envelope.version_gap("that site", "the coordinator"):
-            return gap
+            return _Problem(gap)
         try:
             if envelope.holds == Failure.__name__:
-                return f"failed with {envelope.open(Failure)}"
+                failure = envelope.open(Failure)
+                kind = _KINDS.get(failure.cause or failure.code, SiteError)
+                return _Problem(f"failed with {failure}", kind)
             reply = cast(Reply, envelope.open(request.answered_by))
             if not is_finite(reply):
-                return _NOT_FINITE
+                return _Problem(_NOT_FINITE, NotFiniteError)
             if not request.has_shape(reply, self._size):
                 raise ValueError("it has the wrong shape")
         except (ValueError, KeyError, SafetensorError) as error:
-            return f"sent a reply that was rejected: {str(error).splitlines()[0]}"
+            return _Problem(f"sent a reply that was rejected: {str(error).splitlines()[0]}")
         return reply

@@ -37,6 +37,10 @@ def strategy_named(name: str) -> Strategy:
     return _CLASSES[name]() if name in _CLASSES else _users_own(name)
 
 
+def is_built_in(own: Strategy) -> bool:
+    return type(own).__module__.startswith(f"{strategies.__name__}.")
+
+
 def declared_needs(own: Strategy) -> Needs:
     """Those of the nearest declared strategy that it derives from."""
     declared = {kind: STRATEGIES[name] for name, kind in _CLASSES.items()}

@@ -1,11 +1,12 @@
 """The start of a training run, what its strategy is then given, and what that gives back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from fedretina.core.errors import DataError, InputError, RunError, WeightsError
-from fedretina.core.progress import Progress
+from fedretina.core.progress import Progress, announce
 from fedretina.core.records import Array, Record, Tensors, total
 from fedretina.encoders.backbone import Backbone, pretrained
 from fedretina.learning.examples import class_weights
@@ -13,12 +14,20 @@ from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.temperature import LossGrid
 from fedretina.metrics.figures import Json
 from fedretina.protocol.request import Reply, SumRequest, Total
+from fedretina.protocol.requests.count import Count, Counts
 from fedretina.protocol.requests.prepare import Inventory, Prepare
 from fedretina.results import warnings
+from fedretina.results.documents import Privacy
 from fedretina.results.folder import Workspace
 from fedretina.settings.run import Settings
 from fedretina_server.checkpoints import Checkpoints, Ledger
-from fedretina_server.sites import Sites
+from fedretina_server.levels import (
+    Federation,
+    planned_privacy,
+    resumed_privacy,
+    without_older_sites,
+)
+from fedretina_server.sites import AbsentError, Sites
 from fedretina_server.transport import Transport
 
 R = TypeVar("R", bound=Record)
@@ -41,6 +50,8 @@ class Training:
     members: list[str]
     progress: Progress
     checkpoints: Checkpoints
+    privacy: Privacy
+    pooled_counts: Counts | None = None
     rounds: list[Json] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     planned_rounds: int | None = None
@@ -50,7 +61,14 @@ class Training:
         return self.backbone.spec.architecture.widths[self.settings.features]
 
     @property
+    def counts(self) -> Counts:
+        """Of all the sites that began the run."""
+        return self.pooled_counts or total(site.counts() for site in self.inventories.values())
+
+    @property
     def class_counts(self) -> Array:
+        if self.pooled_counts:
+            return self.pooled_counts.train
         return total(self.inventories[name].train for name in self.members)
 
     @property
@@ -112,6 +130,8 @@ class Training:
             rounds=self.rounds,
             warnings=self.warnings,
             planned_rounds=self.planned_rounds,
+            privacy=self.privacy,
+            pooled_counts=self.pooled_counts,
         )
         self.checkpoints.save(ledger, states, afresh=afresh)
 
@@ -136,8 +156,15 @@ class Fitted(Record):
 
 
 def prepare(
-    settings: Settings, transport: Transport, workspace: Workspace, progress: Progress
+    settings: Settings,
+    transport: Transport,
+    workspace: Workspace,
+    progress: Progress,
+    federation: Federation | None = None,
+    *,
+    own_strategy: bool = False,
 ) -> Training:
+    privacy = planned_privacy(settings, federation, own_strategy=own_strategy)
     backbone = pretrained(settings.model, settings.weights)
     checkpoints = Checkpoints(workspace.checkpoint, settings)
     ledger = checkpoints.open()
@@ -147,9 +174,14 @@ def prepare(
         if any(c.fingerprint != backbone.spec.fingerprint for c in ledger.inventories.values()):
             raise WeightsError("The run began with other weights. Resume it with the same ones.")
         sites.exchanges, sites.absences = ledger.exchanges, ledger.absences
+        privacy = resumed_privacy(settings, ledger.privacy)
 
     progress("Preparing the sites", 0, 1)
-    request = Prepare(recipe=settings.recipe(), fingerprint=backbone.spec.fingerprint)
+    request = Prepare(
+        recipe=settings.recipe(),
+        fingerprint=backbone.spec.fingerprint,
+        masked=privacy.level != "open",
+    )
     inventories = sites.each(request)
     progress("Preparing the sites", 1, 1)
     if others := [name for name, c in inventories.items() if c.fingerprint != request.fingerprint]:
@@ -158,17 +190,56 @@ def prepare(
     if ledger:
         _check_unchanged(ledger.inventories, inventories, settings)
         inventories, sites.names = ledger.inventories, list(ledger.inventories)
+    elif request.masked and (older := [n for n, c in inventories.items() if not c.lowest_level]):
+        strict = [n for n, c in inventories.items() if c.lowest_level not in ("open", None)]
+        privacy = without_older_sites(settings, older, strict)
     members = ledger.members if ledger else list(inventories)
     counted = settings.replace(clients=len(inventories))
-    training = Training(counted, backbone, sites, inventories, members, progress, checkpoints)
+    training = Training(
+        counted, backbone, sites, inventories, members, progress, checkpoints, privacy
+    )
     if ledger:
         training.rounds, training.warnings = ledger.rounds, ledger.warnings
         training.planned_rounds = ledger.planned_rounds
-        return training
+        training.pooled_counts = ledger.pooled_counts
+    else:
+        training.warnings += warnings.about_sites({n: c.notes for n, c in inventories.items()})
+    withholding = [name for name, site in inventories.items() if site.withheld]
+    if not withholding and not ledger:
+        _check_sites(training, settings.clients)
+    if privacy.level != "open":
+        # From here on a site that vanishes only pauses the run, which keeps its level.
+        training.checkpoint()
+        with pausing():
+            training.privacy = sites.mask(federation, request.recipe.model_dump_json())
+            if withholding and not training.pooled_counts:
+                training.pooled_counts = sites.sum(Count()).total
+                training.warnings += warnings.about_withholding(withholding)
+    if withholding:
+        _check_sites(training, settings.clients)
+    if len(inventories) > 1 or federation:
+        announce(progress, str(training.privacy))
+    return training
 
-    if len(inventories) < settings.clients:
-        training.warn(f"Only {len(inventories)} of {settings.clients} sites took part, by quorum.")
-    training.warnings += warnings.about_sites({name: c.notes for name, c in inventories.items()})
+
+@contextmanager
+def pausing() -> Iterator[None]:
+    """For a masked run, once it has a checkpoint."""
+    try:
+        yield
+    except AbsentError as error:
+        raise AbsentError(
+            f"{error} Masks need every site, so the run is paused. When "
+            f"{', '.join(error.names)} can answer again, repeat the command with --resume."
+        ) from None
+
+
+def _check_sites(training: Training, expected: int) -> None:
+    settings, inventories = training.settings, training.inventories
+    if len(inventories) < expected:
+        training.warnings.insert(
+            0, f"Only {len(inventories)} of {expected} sites took part, by quorum."
+        )
     training.check_classes()
     withheld = [name for name, site in inventories.items() if not site.second_moments]
     if withheld and settings.needs.second_moments == "required":
@@ -176,9 +247,8 @@ def prepare(
             f"--strategy {settings.strategy} needs second moments, and these sites send none: "
             f"{', '.join(withheld)}. Choose exact."
         )
-    if not any(c.val.any() for c in inventories.values()):
+    if not training.counts.val.any():
         training.warn("There are no validation images, so nothing was chosen on data.")
-    return training
 
 
 def _check_unchanged(

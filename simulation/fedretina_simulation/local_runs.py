@@ -14,7 +14,8 @@ from fedretina.results.tables import write_findings, write_split, write_test_pre
 from fedretina.settings.run import Settings
 from fedretina_client.prepared import cache_for, needed_by
 from fedretina_client.run_records import leave_pointer
-from fedretina_server.strategy import strategy_named
+from fedretina_server.levels import planned_privacy
+from fedretina_server.strategy import is_built_in, strategy_named
 from fedretina_simulation.runners import Runner, fill, in_this_process, on_ray
 from fedretina_simulation.sites import federated_sites, folder_sites, pooled
 
@@ -59,7 +60,9 @@ def train(
 def as_pooled(settings: Settings) -> Settings:
     """With one site a round is an epoch, and there is no drift for FedProx to hold back."""
     rounds = settings.epochs or settings.rounds
-    return settings.replace(rounds=rounds, epochs=None, local_epochs=1, mu=0.0, quorum=None)
+    return settings.replace(
+        rounds=rounds, epochs=None, local_epochs=1, mu=0.0, quorum=None, secure_sums=None
+    )
 
 
 def run_locally(
@@ -69,7 +72,9 @@ def run_locally(
     workspace: Workspace,
     progress: Progress,
 ) -> None:
-    strategy_named(settings.strategy)  # A user's own must load before any long work.
+    # A user's own strategy must load, and --secure-sums hold, before any long work.
+    own = not is_built_in(strategy_named(settings.strategy))
+    planned_privacy(settings.replace(clients=len(sites)), None, own_strategy=own)
     cache = cache_for(pretrained(settings.model, settings.weights), settings)
     fill(cache, *needed_by(settings, pooled(sites)), settings, workspace, progress)
 

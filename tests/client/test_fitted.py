@@ -45,6 +45,7 @@ def evaluate(model, *data, like=None, **reading):
     """The names of the scored files, and the result. `like` is the model's own run."""
     about = metrics(like or (model if model.is_dir() else model.parent))
     card = SimpleNamespace(run_id=about["run_id"], task="oct", classes=CLASSES)
+    card.pipeline = SimpleNamespace(modality="oct")
     sites = [fitted.unseen_images(folder, Reading(**reading), card, model) for folder in data]
     paths = [picture.path for manifest, _ in sites for picture in manifest.pictures()]
     return stems(SimpleNamespace(path=paths)), {

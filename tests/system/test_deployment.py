@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import itertools
 import shutil
 import tomllib
 import zipfile
@@ -57,6 +58,7 @@ def test_training_gives_the_model_of_a_local_run_and_every_site_keeps_it(
     assert status == 0, output
     assert "Waiting for the sites: 3/3" in output
     assert "Training: " in output
+    assert "Privacy level: masked." in output
     assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, min_patients=5, alone=False))
 
     result = metrics(tmp_path / "run")
@@ -67,9 +69,11 @@ def test_training_gives_the_model_of_a_local_run_and_every_site_keeps_it(
         assert_same_model(kept, tmp_path / "run")
         assert metrics(kept)["test"]["confusion"] == result["sites"][name]["confusion"]
         audit = [e for e in federation.audit(name) if e.get("run") == result["run_id"]]
-        assert [entry["event"] for entry in audit] == ["request", "reply"] * result["exchanges"]
+        # The exchange of keys is not counted as one.
+        assert [e["event"] for e in audit] == ["request", "reply"] * (result["exchanges"] + 1)
     # What the sites recorded of their gradients is what the coordinator counted.
-    last = [e for name in SITES for e in federation.audit(name) if e.get("kind") == "Probed"]
+    pairs = itertools.pairwise(federation.audit("west"))
+    last = [reply for request, reply in pairs if request.get("kind") == "Probe"]
     assert 3 * last[-1]["bytes"] == pytest.approx(
         read_rounds(tmp_path / "run")[-1]["bytes_received"], rel=0.001
     )
@@ -117,6 +121,7 @@ def test_check_passes_beside_the_running_site(federation, cli):
         "disk",
         "version",
         "key",
+        "privacy",
         "connection",
         "certificate",
         "clock",

@@ -51,6 +51,38 @@ def test_a_power_cut_at_the_coordinator_in_round_3(federation, oct_sites, tmp_pa
     assert len(federation.requests("north", "Prepare")) == 2
 
 
+@pytest.fixture
+def pinned(federation):
+    federation.folder.write_roster(federation.root / "roster.toml")
+    for name in SITES:
+        federation.site(name).pin(federation.root / "roster.toml")
+    yield federation
+    for name in SITES:
+        (federation.site(name).path / "roster.toml").unlink()
+
+
+def test_a_pinned_run_is_killed_at_each_kind_of_step_and_resumed(pinned, oct_sites, tmp_path):
+    options = SIX_ROUNDS | {"strategy": "scaffold"}
+    arguments = ["train", *as_flags(options), "--out", tmp_path / "run", "--resume"]
+    pinned.start_run_until("north", "OfferKey", 1, *arguments)
+    pinned.kill("run")
+    for kind in ("Confirm", "Step"):
+        pinned.start_run_until("north", kind, len(pinned.requests("north", kind)) + 2, *arguments)
+        pinned.kill("run")
+
+    offers = len(pinned.requests("west", "OfferKey"))
+    run = pinned.start_run_until("west", "OfferKey", offers + 1, *arguments)
+    pinned.kill("west")
+    assert run.wait(300) == 1
+    assert "the run is paused. When west can answer again" in pinned.log("run")
+
+    pinned.site_up("west")
+    status, output = pinned.run(*arguments)
+    assert status == 0, output
+    assert metrics(tmp_path / "run")["privacy"]["level"] == "pinned"
+    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, **options))
+
+
 def test_a_superlink_that_dies_is_restarted_and_the_run_says_how_to_go_on(federation, tmp_path):
     arguments = ["train", "--strategy", "fedavg", "--rounds", 12, "--out", tmp_path / "run"]
     run = federation.start_run_until("north", "Step", 3, *arguments)

@@ -16,6 +16,7 @@ from fedretina.data.manifest import Manifest
 from fedretina.protocol.enrolment import RENEWAL_NOTICE
 from fedretina.protocol.keys import key_fingerprint
 from fedretina_client.deployment import readiness
+from fedretina_client.deployment.disclosure import runs_allowed
 from fedretina_client.deployment.folder import SiteFolder
 from fedretina_client.flower import contact
 from fedretina_client.prepared import without_rare_classes
@@ -97,6 +98,7 @@ def run_checks(folder: SiteFolder, progress: Progress) -> Iterator[Finding]:
     yield _attempt("version", versions)
     yield (key := _attempt("key", identity))
     if key.verdict == "ok":
+        yield _attempt("privacy", lambda: runs_allowed(folder.trust(policy)))
         yield from _link(contact.Contact(kit, folder.key(), policy.proxy))
 
 

@@ -9,8 +9,24 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedretina.core.errors import DataError, InputError
-from fedretina.protocol.enrolment import KIT, Card, Kit, read_document, write_document
-from fedretina.protocol.keys import check_private, new_key, private_folder, write_secret
+from fedretina.protocol.agreement import Trust
+from fedretina.protocol.enrolment import (
+    KIT,
+    ROSTER,
+    Card,
+    Kit,
+    Roster,
+    read_document,
+    write_document,
+)
+from fedretina.protocol.keys import (
+    check_private,
+    new_key,
+    private_folder,
+    public_text,
+    write_secret,
+)
+from fedretina.settings.federation import FEWEST_MASKED_SITES
 from fedretina.settings.files import FORMAT
 from fedretina.settings.policy import Policy
 from fedretina.settings.reading import Reading
@@ -25,9 +41,6 @@ class SiteFolder:
         if not policy.data.exists():
             raise DataError(f"{policy.data} does not exist. Name the site's images with --data.")
         key = new_key()
-        public = key.public_key().public_bytes(
-            serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
-        )
         private = key.private_bytes(
             serialization.Encoding.PEM,
             serialization.PrivateFormat.OpenSSH,
@@ -36,7 +49,7 @@ class SiteFolder:
         card = Card(
             name=policy.name,
             role=policy.role,
-            public_key=public.decode(),
+            public_key=public_text(key),
             federation=kit.fingerprint,
         )
         with private_folder(path) as scratch:
@@ -86,6 +99,36 @@ class SiteFolder:
 
     def card(self) -> Card:
         return read_document(Card, self.card_file)
+
+    def roster(self) -> Roster | None:
+        return read_document(Roster, self.path / ROSTER) if (self.path / ROSTER).exists() else None
+
+    def pin(self, path: Path) -> Roster:
+        roster, card = read_document(Roster, path), self.card()
+        if roster.federation != self.kit().fingerprint:
+            raise InputError(f"{path} is the roster of another federation than this site's kit.")
+        if (keys := roster.keys_of(card.role)).get(card.name) != card.public_key:
+            raise InputError(
+                f"{path} does not list {card.name!r} as a {card.role} site with this site's key. "
+                "Have the coordinator add this site's card, and write the roster again."
+            )
+        if len(keys) < FEWEST_MASKED_SITES:
+            raise InputError(
+                f"Masks need {FEWEST_MASKED_SITES} {card.role} sites, and {path} lists "
+                f"{len(keys)}. With it pinned, this site would refuse every run."
+            )
+        write_document(self.path / ROSTER, roster)
+        return roster
+
+    def trust(self, policy: Policy) -> Trust:
+        roster = self.roster()
+        return Trust(
+            key=self.key(),
+            federation=self.kit().fingerprint,
+            pinned=roster.keys_of(policy.role) if roster else None,
+            secure_sums=policy.secure_sums,
+            share_figures=policy.share_figures,
+        )
 
     def key(self) -> ec.EllipticCurvePrivateKey:
         check_private(self.key_file)

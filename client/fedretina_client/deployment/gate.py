@@ -7,11 +7,20 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from fedretina.core.progress import Notify
-from fedretina.protocol.envelope import Envelope
-from fedretina.protocol.failures import Failure, RefusedError, require, require_among
-from fedretina.protocol.request import REQUESTS
+from fedretina.metrics.figures import Json
+from fedretina.protocol.enrolment import ROSTER
+from fedretina.protocol.envelope import Envelope, wire_name
+from fedretina.protocol.failures import (
+    Failure,
+    RefusedError,
+    UnsafeSumError,
+    require,
+    require_among,
+)
+from fedretina.protocol.request import Request
 from fedretina.settings.policy import Policy
 from fedretina_client.config import NodeSettings, SiteConfig, from_node_config
 from fedretina_client.deployment.folder import SiteFolder
@@ -23,7 +32,13 @@ _AUDIT_FORMAT = 1
 def site_config(folder: SiteFolder, policy: Policy) -> SiteConfig:
     shared = policy.model_dump(include=set(NodeSettings.model_fields), exclude_none=True)
     site = from_node_config({**shared, "site": policy.name})
-    return replace(site, weights=policy.weights_of, log=folder.log, results=folder.results)
+    return replace(
+        site,
+        weights=policy.weights_of,
+        log=folder.log,
+        results=folder.results,
+        trust=folder.trust(policy),
+    )
 
 
 @dataclass(frozen=True)
@@ -32,13 +47,16 @@ class Gate:
     notify: Notify
 
     def reply(self, envelope: Envelope) -> Envelope:
-        run = envelope.run_id
+        run, stage = envelope.run_id, None
         try:
-            reply = self._answer(envelope)
+            request = self._received(envelope)
+            stage = request.unwrapped().stage
+            reply = self._answer(request, run)
         except Exception as error:
             log_failure(self.folder.log, run, error)
             if isinstance(error, RefusedError):
-                self._record("refusal", run=run, rule=error.rule, reason=str(error))
+                cause = {"cause": error.cause} if isinstance(error, UnsafeSumError) else {}
+                self._record("refusal", run=run, rule=error.rule, **cause, reason=str(error))
             reply = Envelope.around(Failure.of(error), run)
         failure = reply.open(Failure) if reply.holds == Failure.__name__ else None
         self._record(
@@ -51,9 +69,9 @@ class Gate:
         )
         if failure:
             self.notify(f"Run {run} got {failure}. See {self.folder.log}.")
-        elif REQUESTS[envelope.holds].stage == "beginning":
+        elif stage == "beginning":
             self.notify(f"Training in run {run}.")
-        elif REQUESTS[envelope.holds].stage == "end":
+        elif stage == "end":
             self.notify(f"This site's results are in {self.folder.results / run}.")
         return reply
 
@@ -62,20 +80,27 @@ class Gate:
         self._record("refusal", reason=f"Not a fedretina request: {str(error)[:200]}")
         self.notify("Refused a message that is not a fedretina request.")
 
-    def _answer(self, envelope: Envelope) -> Envelope:
-        request = None
+    def _received(self, envelope: Envelope) -> Request[Any]:
+        about: Json = {"kind": envelope.holds[:64], "bytes": len(envelope.payload)}
         try:
             request = open_request(envelope)
+            hidden = "pinned" if (self.folder.path / ROSTER).exists() else "masked"
+            about["kind"] = wire_name(type(request.unwrapped()))
+            about["privacy"] = hidden if request.hides_sums else "open"
+            about |= request.particulars()
         finally:
-            about = {"run": envelope.run_id, "kind": envelope.holds[:64]}
-            particulars = request.particulars() if request else {}
-            self._record("request", **about, bytes=len(envelope.payload), **particulars)
-        policy = self.folder.policy()
-        run = RunAtSite(site_config(self.folder, policy), envelope.run_id)
+            self._record("request", run=envelope.run_id, **about)
+        return request
+
+    def _answer(self, request: Request[Any], run_id: str) -> Envelope:
+        policy, asked = self.folder.policy(), request.unwrapped()
+        run = RunAtSite(site_config(self.folder, policy), run_id)
         require(not policy.has_ended(), "until", f"The policy ended on {policy.until}.")
-        require_among("role", request.role, [policy.role])
+        require_among("role", asked.role or policy.role, [policy.role])
         request.permit(policy, run)
-        _count_request(run.folder, policy.max_requests)
+        request.admit(run)
+        if asked.counted:
+            _count_request(run.folder, policy.max_requests)
         return Envelope.around(request.answer(run), run.run_id, run.name)
 
     def _record(self, event: str, **facts: object) -> None:

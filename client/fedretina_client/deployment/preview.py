@@ -23,7 +23,7 @@ _MOST_SHOWN = 16
 def preview(folder: SiteFolder, progress: Progress) -> dict[str, list[Example]]:
     """Under a heading for each task and model. The counts are those of the default split."""
     policy, sections = folder.policy(), {}
-    kinds = [kind for kind in REQUESTS.values() if kind.role == policy.role]
+    kinds = [kind for kind in REQUESTS.values() if kind.role in (policy.role, None)]
     kinds.sort(key=lambda kind: (get_args(Stage).index(kind.stage), kind.__name__))
     for recipe in usual_recipes(policy, folder.kit()):
         heading = f"Task {recipe.task} ({', '.join(recipe.classes)})"

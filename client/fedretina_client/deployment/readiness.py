@@ -70,6 +70,7 @@ def check_policy(folder: SiteFolder) -> None:
 
 def prepare_site(folder: SiteFolder, progress: Progress) -> None:
     policy, kit = folder.policy(), folder.kit()
+    folder.trust(policy).check_settings()
     folder.key()
     check_versions(kit)
     check_policy(folder)

@@ -12,6 +12,15 @@ def silent(stage: str, done: int, total: int) -> None:
     """The progress of a caller that shows none."""
 
 
+def announce(progress: Progress, sentence: str) -> None:
+    """Tells whoever watches the progress something that is no stage."""
+    progress(sentence, 0, 0)
+
+
+def is_announcement(stage: str) -> bool:
+    return stage.endswith(".")
+
+
 # Gets a line for whoever watches the process.
 Notify = Callable[[str], None]
 

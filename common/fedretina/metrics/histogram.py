@@ -9,10 +9,11 @@ from scipy.special import logit
 
 from fedretina.core.records import Array, Record
 
-_LOGIT_LIMIT = 32.0
+LOGIT_LIMIT = 32.0
 _FINEST = 20
+FINEST_BINS = 2**_FINEST
 # Replicates multiply a histogram's size, so their bins are widened until this many are occupied.
-_REPLICATE_BINS = 256
+REPLICATE_BINS = 256
 
 
 class Histogram(Record):
@@ -40,8 +41,8 @@ class Histogram(Record):
     @classmethod
     def on_logit_scale(cls, scores: Array, outcomes: Array, weights: Array) -> Self:
         """Bins on a fixed scale, the same at every site, so that histograms add up."""
-        position = (logit(scores) + _LOGIT_LIMIT) / (2 * _LOGIT_LIMIT)
-        bins = np.clip(position * 2**_FINEST, 0, 2**_FINEST - 1).astype(np.int32)
+        position = (logit(scores) + LOGIT_LIMIT) / (2 * LOGIT_LIMIT)
+        bins = np.clip(position * FINEST_BINS, 0, FINEST_BINS - 1).astype(np.int32)
         coarseness = _joinings(bins, len(weights))
         return cls._count(bins >> coarseness, scores, outcomes, weights).replace(
             coarseness=coarseness
@@ -92,7 +93,7 @@ class Histogram(Record):
 def _joinings(bins: Array, rows: int) -> int:
     """Fixed wide bins would tie scores that lie close together, and so bias an AUC's interval."""
     times = 0
-    while rows > 1 and len(np.unique(bins >> times)) > _REPLICATE_BINS:
+    while rows > 1 and len(np.unique(bins >> times)) > REPLICATE_BINS:
         times += 1
     return times
 

@@ -51,3 +51,8 @@ def pooled_shift_figures(
         name, points = views[position].shift, curves(summaries[position].observed, classes)
         result["shifts"][name] = result["shifts"][name] | {"curves": points}
     return result
+
+
+def clean_first(by_shift: Json) -> Json:
+    """The clean figures, with the shifts' below them."""
+    return dict(by_shift["shifts"]["clean"]) | by_shift

@@ -1,20 +1,26 @@
 """The kit goes from the coordinator to every site, and each site sends its card back."""
 
+import json
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 
 from fedretina.core.errors import InputError
 from fedretina.core.storage import write_atomically
-from fedretina.protocol.keys import authority_fingerprint, key_fingerprint, site_public_key
+from fedretina.protocol.keys import (
+    authority_fingerprint,
+    fingerprint_of,
+    key_fingerprint,
+    site_public_key,
+)
 from fedretina.settings.federation import Host, Port, Role, SiteName, address
 from fedretina.settings.fields import Options, validated
 from fedretina.settings.files import read_toml, to_toml
 from fedretina.settings.pipeline import Precision
 
-KIT = "kit.toml"
+KIT, ROSTER = "kit.toml", "roster.toml"
 RENEWAL_NOTICE = timedelta(days=30)
 O = TypeVar("O", bound=Options)  # noqa: E741
 
@@ -68,7 +74,34 @@ class Card(Options):
         return key_fingerprint(site_public_key(self.public_key))
 
 
-_MADE_BY: dict[type[Options], str] = {Kit: "federation init", Card: "site init"}
+class Roster(Options):
+    """Every site's card, for the sites to pin. It holds no secret."""
+
+    kind: Literal["roster"] = "roster"
+    federation: str
+    cards: tuple[Card, ...]
+
+    @model_validator(mode="after")
+    def _each_site_once(self) -> Self:
+        names, keys = {c.name.casefold() for c in self.cards}, {c.fingerprint for c in self.cards}
+        if min(len(names), len(keys)) < len(self.cards):
+            raise ValueError("Two of the roster's sites have the same name or key")
+        return self
+
+    @property
+    def fingerprint(self) -> str:
+        sites = sorted((card.name, card.role, card.fingerprint) for card in self.cards)
+        return fingerprint_of(json.dumps([self.federation, sites]).encode())
+
+    def keys_of(self, role: Role) -> dict[str, str]:
+        return {card.name: card.public_key for card in self.cards if card.role == role}
+
+
+_MADE_BY: dict[type[Options], str] = {
+    Kit: "federation init",
+    Card: "site init",
+    Roster: "federation roster",
+}
 
 
 def read_document(kind: type[O], path: Path) -> O:

@@ -15,6 +15,7 @@ from fedretina.core.errors import (
 )
 from fedretina.core.records import Record
 from fedretina.core.storage import WriteError
+from fedretina.privacy.ring import OutOfRangeError
 
 Code = Literal[
     "refused",
@@ -40,6 +41,17 @@ Rule = Literal[
     "max-micro-batch",
     "max-requests",
     "recipe",
+    "secure-sums",
+]
+# Why a site will not take part in a sum.
+Unsafe = Literal[
+    "open-run",
+    "swapped-key",
+    "invented-site",
+    "missing-site",
+    "differing-request",
+    "reused-number",
+    "spent-key",
 ]
 
 
@@ -53,6 +65,14 @@ class RefusedError(InputError):
     def __init__(self, rule: Rule, reason: str) -> None:
         super().__init__(reason)
         self.rule = rule
+
+
+class UnsafeSumError(RefusedError):
+    """Answering could show the coordinator more than the sum over all sites."""
+
+    def __init__(self, cause: Unsafe, reason: str) -> None:
+        super().__init__("secure-sums", reason)
+        self.cause = cause
 
 
 def require(holds: bool, rule: Rule, reason: str) -> None:
@@ -74,6 +94,7 @@ _CAUSES: dict[str, tuple[type[Exception], str]] = {
     "cannot-write": (WriteError, "it cannot write a file; its disk may be full"),
     "damaged-state": (DamagedError, "what it kept of this run is damaged; start the run again"),
     "damaged-cache": (CacheError, "its cache was damaged; resuming computes it again"),
+    "out-of-range": (OutOfRangeError, "its numbers are too large to add, or not finite"),
     "refused": (RefusedError, "its policy does not allow the request"),
     "bad-data": (DataError, "its images or labels cannot be used"),
     "other-weights": (OtherWeightsError, "its backbone weights differ from the coordinator's"),
@@ -82,20 +103,31 @@ _CAUSES: dict[str, tuple[type[Exception], str]] = {
     "bad-request": (BadRequestError, "it did not understand the request; compare the versions"),
     "internal-error": (Exception, "it met an unexpected error"),
 }
+_UNSAFE: dict[str, str] = {
+    "open-run": "it gives its sums only under masks",
+    "swapped-key": "a site's key is not the one that it should be",
+    "invented-site": "the run has a site that is not on the roster",
+    "missing-site": "the run leaves out a site of the roster, or has fewer than three",
+    "differing-request": "the sites were not all asked the same",
+    "reused-number": "a request's number was used before, for other content",
+    "spent-key": "its key for this attempt cannot be used again",
+}
 
 
 class Failure(Record):
     code: Code = Field(description="the kind of failure, from a fixed list")
     rule: Rule | None = Field(None, description="the policy's setting that refused, by name")
-    # The first release has no code for these, and hears of an internal error.
-    cause: Literal["cannot-write", "damaged-state", "damaged-cache"] | None = Field(
-        None, description="the kind of an internal error, from a fixed list"
-    )
+    # The first release has no code for these, and hears of an internal error or a refusal.
+    cause: (
+        Literal["cannot-write", "damaged-state", "damaged-cache", "out-of-range", Unsafe] | None
+    ) = Field(None, description="the kind of an internal error or an unsafe sum, from a fixed list")
     detail: str | None = Field(None, description="the message; only a simulated site gives it")
     later_fields = frozenset({"cause", "detail"})
 
     @classmethod
     def of(cls, error: Exception) -> Self:
+        if isinstance(error, UnsafeSumError):
+            return cls(code="refused", cause=error.cause)
         cause = next(cause for cause, (kind, _) in _CAUSES.items() if isinstance(error, kind))
         if cause not in get_args(Code):
             return cls(code="internal-error", cause=cause)
@@ -103,5 +135,5 @@ class Failure(Record):
 
     def __str__(self) -> str:
         cause = self.cause or self.code
-        reason = self.detail.rstrip(".") if self.detail else _CAUSES[cause][1]
+        reason = self.detail.rstrip(".") if self.detail else _UNSAFE.get(cause) or _CAUSES[cause][1]
         return f"error {cause}: {reason}" + (f" (`{self.rule}`)" if self.rule else "")

@@ -8,14 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, utils
 
 from fedretina.core.errors import InputError
 from fedretina.core.storage import replacing
 
 _SITE_CURVES = (ec.SECP256R1, ec.SECP384R1, ec.SECP521R1)
+_ECDSA = ec.ECDSA(hashes.SHA256())
 
 
 def new_key() -> ec.EllipticCurvePrivateKey:
@@ -32,17 +33,41 @@ def site_public_key(text: str) -> ec.EllipticCurvePublicKey:
     return key
 
 
+def public_text(key: ec.EllipticCurvePrivateKey) -> str:
+    """As it stands on a card."""
+    form = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    return key.public_key().public_bytes(*form).decode()
+
+
+def signature_of(key: ec.EllipticCurvePrivateKey, content: bytes) -> str:
+    """Its two numbers side by side, so that all of a key's signatures are equally long."""
+    numbers = utils.decode_dss_signature(key.sign(content, _ECDSA))
+    return "".join(number.to_bytes((key.key_size + 7) // 8).hex() for number in numbers)
+
+
+def is_signed(card_key: str, content: bytes, signature: str) -> bool:
+    half = len(signature) // 2
+    try:
+        encoded = utils.encode_dss_signature(int(signature[:half], 16), int(signature[half:], 16))
+        site_public_key(card_key).verify(encoded, content, _ECDSA)
+    except (InvalidSignature, ValueError, OverflowError):
+        return False
+    return True
+
+
 def key_fingerprint(key: ec.EllipticCurvePublicKey) -> str:
     form = serialization.PublicFormat.SubjectPublicKeyInfo
-    return _fingerprint(key.public_bytes(serialization.Encoding.DER, form))
+    return fingerprint_of(key.public_bytes(serialization.Encoding.DER, form))
 
 
 def authority_fingerprint(pem: str) -> str:
     certificates = x509.load_pem_x509_certificates(pem.encode())
-    return _fingerprint(b"".join(c.public_bytes(serialization.Encoding.DER) for c in certificates))
+    return fingerprint_of(
+        b"".join(c.public_bytes(serialization.Encoding.DER) for c in certificates)
+    )
 
 
-def _fingerprint(content: bytes) -> str:
+def fingerprint_of(content: bytes) -> str:
     """The first 128 bits of the SHA-256, in groups that two people can compare by telephone."""
     return hashlib.sha256(content).digest()[:16].hex("-", 2)
 

@@ -6,13 +6,14 @@ No request names a path, and no reply names a file or a patient.
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, cast
 
 import numpy as np
 
 from fedretina.core.records import Array, Record, Sums, Tensors, shape_of
 from fedretina.core.seeding import generator
-from fedretina.data.manifest import Manifest, Split
+from fedretina.data.manifest import Manifest, Split, column_key
 from fedretina.features.cache import FeatureCache
 from fedretina.imaging.picture import Picture
 from fedretina.learning.examples import Examples, class_weights
@@ -22,8 +23,10 @@ from fedretina.learning.local import Learner, Memory
 from fedretina.learning.model import ModelCard
 from fedretina.metrics.figures import Json
 from fedretina.metrics.summary import Summary
+from fedretina.privacy.grids import FINE, Grid
+from fedretina.protocol.agreement import Trust
 from fedretina.protocol.envelope import wire_name
-from fedretina.protocol.failures import require, require_among, require_at_most
+from fedretina.protocol.failures import UnsafeSumError, require, require_among, require_at_most
 from fedretina.settings.federation import Role
 from fedretina.settings.pipeline import View
 from fedretina.settings.policy import Policy
@@ -32,7 +35,11 @@ from fedretina.settings.strategies import STRATEGIES, Needs
 
 Reply = TypeVar("Reply", bound=Record)
 Total = TypeVar("Total", bound=Sums)
-Stage = Literal["beginning", "before training", "rounds", "after training", "end"]
+Stage = Literal[
+    "beginning", "keys", "counting", "before training", "rounds", "after training", "end"
+]
+
+_IN_EVERY_RUN = ("counting", "after training", "end")
 
 # Every kind of request, by its name on the wire.
 REQUESTS: dict[str, type["Request[Any]"]] = {}
@@ -44,6 +51,17 @@ class SiteRun(Protocol):
     @property
     def name(self) -> str: ...
     @property
+    def run_id(self) -> str: ...
+    @property
+    def trust(self) -> Trust: ...
+    @property
+    def key_file(self) -> Path:
+        """Where its `AttemptKey` is. The file exists from the moment that the run is masked."""
+
+    def bootstrap_seed(self, seed: int) -> int:
+        """In a masked run it is a secret, so that no replicate can be tested for a patient."""
+
+    @property
     def min_patients(self) -> int:
         """The site's own minimum."""
 
@@ -53,6 +71,8 @@ class SiteRun(Protocol):
 
     @property
     def recipe(self) -> Recipe: ...
+    @property
+    def manifest(self) -> Manifest: ...
     @property
     def cache(self) -> FeatureCache: ...
     @property
@@ -140,7 +160,10 @@ class Request(Record, Generic[Reply]):
     # Flower's message type.
     category: ClassVar[Literal["query", "train", "evaluate"]]
     stage: ClassVar[Stage]
-    role: ClassVar[Role] = "training"
+    # None if sites of either role answer it.
+    role: ClassVar[Role | None] = "training"
+    # Whether it counts as an exchange, and toward a site's `max-requests`.
+    counted: ClassVar[bool] = True
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -151,13 +174,29 @@ class Request(Record, Generic[Reply]):
     def answer(self, site: SiteRun) -> Reply:
         """At a site: the reply."""
 
+    @property
+    def hides_sums(self) -> bool:
+        """Whether it belongs in a masked run: its reply is masked, or holds no sum."""
+        return False
+
+    def unwrapped(self) -> "Request[Any]":
+        """The request that says what is asked: itself, unless it only carries another."""
+        return self
+
+    def admit(self, site: SiteRun) -> None:
+        """At any site: raises unless the request is as well hidden as the site and the run need."""
+        site.trust.check_settings()
+        if not self.hides_sums and (site.trust.insists or site.key_file.exists()):
+            reason = "The coordinator asked for this site's sums without masks."
+            raise UnsafeSumError("open-run", reason)
+
     def permit(self, policy: Policy, site: SiteRun) -> None:
         """At a deployed site: raises RefusedError, unless the policy as it now stands allows it."""
         require(site.approved, "recipe", "No such run has been approved.")
         recipe, kind = site.recipe, wire_name(type(self))
         permit_recipe(policy, recipe)
         require(
-            (kind in recipe.asks or self.stage in ("after training", "end")) and self.fits(site),
+            (kind in recipe.asks or self.stage in _IN_EVERY_RUN) and self.fits(site),
             "recipe",
             f"The run, approved as {recipe.strategy} with the scope {recipe.scope}, has no such "
             f"{kind}.",
@@ -184,6 +223,14 @@ class Request(Record, Generic[Reply]):
 class SumRequest(Request[Reply], Generic[Reply, Total]):
     """A request whose replies add up."""
 
+    # The bins of its histograms, under masks.
+    grid: ClassVar[Grid] = FINE
+
+    def dimensions(self, site: SiteRun) -> tuple[Sequence[str], Dimensions]:
+        """The classes, and the size that the coordinator has too."""
+        recipe = site.recipe
+        return recipe.classes, Dimensions(len(recipe.classes), site.cache.width(recipe.features))
+
     @abstractmethod
     def zero(self, size: Dimensions) -> Total:
         """The total over no images. Every site's summand must have its shape."""
@@ -192,11 +239,21 @@ class SumRequest(Request[Reply], Generic[Reply, Total]):
         return cast(Total, reply)
 
     def site_figures(self, reply: Reply, classes: Sequence[str]) -> Json:
-        """All that is kept of a reply under its site's name."""
+        """All that is kept of a reply under its site's name. Under masks: only at a run's end."""
         return {}
 
     def has_shape(self, reply: Reply, size: Dimensions) -> bool:
         return shape_of(self.summand(reply)) == shape_of(self.zero(size))
+
+
+def permit_scoring(policy: Policy, card: ModelCard, group_by: str | None) -> None:
+    permit_task(policy, card.task, card.classes)
+    # A stored model names its architecture, without the tag of the weights that it began with.
+    allowed = [model.partition(".")[0] for model in policy.models]
+    require_among("models", card.backbone.architecture.name, allowed)
+    if group_by is not None:
+        allowed = list(map(column_key, policy.group_columns))
+        require_among("group-columns", column_key(group_by), allowed)
 
 
 def permit_recipe(policy: Policy, recipe: Recipe) -> None:

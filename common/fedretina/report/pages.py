@@ -61,8 +61,8 @@ def _title(result: Result) -> str:
         return "An imported model"
     if not result.settings:
         return "Test of a trained model"
-    if len(result.sites) > 1:
-        return f"A model trained across {counted(len(result.sites), 'site')}"
+    if result.site_count > 1:
+        return f"A model trained across {counted(result.site_count, 'site')}"
     return "A model trained in one place"
 
 

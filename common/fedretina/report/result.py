@@ -52,7 +52,16 @@ class Result:
 
     @property
     def sites(self) -> dict[str, Json]:
-        return dict(self.metrics.get("sites", {}))
+        """Those that give their figures."""
+        return {name: site for name, site in self.metrics.get("sites", {}).items() if site}
+
+    @property
+    def withholding(self) -> list[str]:
+        return [name for name, site in self.metrics.get("sites", {}).items() if not site]
+
+    @property
+    def site_count(self) -> int:
+        return len(self.sites) + len(self.withholding)
 
     @property
     def shifts(self) -> dict[str, Json]:

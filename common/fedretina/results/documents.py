@@ -14,6 +14,7 @@ from fedretina.core.storage import write_atomically
 from fedretina.learning.model import ModelCard
 from fedretina.metrics.figures import Json, supported
 from fedretina.results.warnings import SYNTHETIC, from_a_handful
+from fedretina.settings.federation import Level
 
 FORMAT = 1
 METRICS = "metrics.json"
@@ -75,6 +76,26 @@ class Subset(Figures):
     severities: dict[str, dict[str, Figures]] | None = None
 
 
+class Privacy(Record):
+    """How well the sites' sums were hidden from the coordinator."""
+
+    level: Level
+    # Why a run was open.
+    reason: str | None = None
+    # The sites that had pinned the roster. The level is `pinned` if all had.
+    pinned: tuple[str, ...] = ()
+
+    def explained(self) -> str:
+        if self.level == "open":
+            return f"open, because {self.reason}. The coordinator sees each site's replies."
+        some = self.level == "masked" and self.pinned
+        where = f", and pinned at {', '.join(self.pinned)}" if some else ""
+        return f"{self.level}{where}. The coordinator sees what the sites add up only as a sum."
+
+    def __str__(self) -> str:
+        return f"Privacy level: {self.explained()}"
+
+
 class Metrics(Record):
     """`metrics.json`."""
 
@@ -84,6 +105,7 @@ class Metrics(Record):
     synthetic: bool = False
     warnings: tuple[str, ...] = ()
     exchanges: int = 0
+    privacy: Privacy | None = None
     threshold: float | None = None
     # Of a training run.
     missed_exchanges: dict[str, int] | None = None
@@ -99,7 +121,8 @@ class Metrics(Record):
     alone: Figures | None = None
     shifts: dict[str, Figures] | None = None
     severities: dict[str, dict[str, Figures]] | None = None
-    sites: dict[str, Subset] | None = None
+    # None for a site that withholds its figures.
+    sites: dict[str, Subset | None] | None = None
     group_by: str | None = None
     groups: dict[str, Subset] | None = None
     # Of `import`, and of `shift`.
@@ -130,7 +153,7 @@ class Round(Record):
     sites: tuple[str, ...]
     l2: float | None = None
     train_loss: Figure = None
-    site_losses: dict[str, float] | None = None
+    site_losses: dict[str, Figure] | None = None
     validation: Figures | None = None
     seconds: float
     bytes_sent: int

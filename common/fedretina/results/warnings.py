@@ -45,6 +45,15 @@ def about_unfamiliar(flagged: Array) -> list[str]:
     ]
 
 
+def about_withholding(sites: Sequence[str]) -> list[str]:
+    if len(sites) != 1:
+        return []
+    return [
+        f"Site {sites[0]!r} alone withholds its figures, so its counts can be worked out from the "
+        "totals and the other sites' counts."
+    ]
+
+
 def about_absences(absences: Mapping[str, Sequence[str]], exchanges: int) -> list[str]:
     return [
         f"Site {site!r} missed {len(reasons)} of {exchanges} exchanges, and the run went on by "

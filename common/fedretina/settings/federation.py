@@ -29,6 +29,10 @@ def as_site_name(text: str) -> str:
 Host = Annotated[str, AfterValidator(_host)]
 Port = Annotated[Count, Field(le=65535)]
 Role = Literal["training", "robustness"]
+# How well the sites' sums are hidden from the coordinator. docs/security.md explains each.
+Level = Literal["open", "masked", "pinned"]
+# Of two sites, each could take its own part from the sum and have the other's.
+FEWEST_MASKED_SITES = 3
 SiteName = Annotated[
     str,
     AfterValidator(as_site_name),

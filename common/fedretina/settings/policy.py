@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from fedretina.settings.federation import Role, SiteName
+from fedretina.settings.federation import Level, Role, SiteName
 from fedretina.settings.fields import CommaSeparated, Count, Device, LocalPath, Whole, one_of
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import DEPLOYED_MIN_PATIENTS, ModelName, Scope
@@ -65,6 +65,13 @@ class Policy(Reading):
         DEPLOYED_MIN_PATIENTS, description="A class with fewer patients here is not trained on."
     )
     second_moments: bool = Field(True, description="Send second moments of the features.")
+    secure_sums: Level = Field(
+        "open",
+        description="The lowest level of run allowed: open, masked or pinned. Default: open.",
+    )
+    share_figures: bool = Field(
+        True, description="Give the site's own counts and figures. Without, open runs are refused."
+    )
     group_columns: Annotated[tuple[str, ...], CommaSeparated] = Field(
         (), description="The label table's columns by which a robustness test may group images."
     )

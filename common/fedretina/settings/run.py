@@ -32,6 +32,11 @@ class Participation(Options):
     quorum: Count | None = Field(
         None, description="The fewest sites with which the run goes on. Default: all of them."
     )
+    secure_sums: bool | None = Field(
+        None,
+        description="Mask the sites' replies, so that the coordinator sees only their sum. "
+        "Default: in a deployment, wherever that can hold.",
+    )
     workers: Count | None = Field(None, description="Ray workers. Default: one per core.")
     ray_address: Annotated[str, matching(r"[^\s/]+:\d{1,5}", "give it as HOST:PORT")] | None = (
         Field(None, description="An existing Ray cluster to work on, as HOST:PORT.")

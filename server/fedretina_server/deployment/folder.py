@@ -12,7 +12,7 @@ from filelock import BaseFileLock, FileLock
 from fedretina.core.errors import InputError, examples
 from fedretina.core.machine import fastest_precision
 from fedretina.core.storage import write_atomically
-from fedretina.protocol.enrolment import KIT, Card, Kit, read_document, write_document
+from fedretina.protocol.enrolment import KIT, Card, Kit, Roster, read_document, write_document
 from fedretina.protocol.envelope import VERSION
 from fedretina.protocol.keys import check_private, private_folder, write_secret
 from fedretina.settings.federation import Endpoint, OwnCertificate, as_site_name
@@ -120,6 +120,18 @@ class FederationFolder:
     def sites(self) -> dict[str, Card]:
         cards = [read_document(Card, path) for path in self.path.glob("sites/[!.]*.toml")]
         return {card.name: card for card in sorted(cards, key=lambda card: card.name)}
+
+    def write_roster(self, out: Path) -> Roster:
+        if not (cards := tuple(self.sites().values())):
+            raise InputError("The federation has no site. Run `fedretina federation add-site`.")
+        if out.exists():
+            try:
+                read_document(Roster, out)
+            except InputError:
+                raise InputError(f"{out} exists, and is no roster. Choose another --out.") from None
+        roster = Roster(federation=self.kit().fingerprint, cards=cards)
+        write_document(out, roster)
+        return roster
 
     def add_site(self, path: Path) -> Card:
         card = read_document(Card, path)

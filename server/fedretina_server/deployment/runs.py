@@ -7,6 +7,7 @@ from typing import Any
 
 from fedretina.core.errors import InputError
 from fedretina.core.progress import Progress
+from fedretina.protocol.enrolment import Card
 from fedretina.report import write_report
 from fedretina.results.folder import check_free, inputs_of, resumable
 from fedretina.results.model_file import open_model
@@ -20,10 +21,11 @@ from fedretina_server.deployment.folder import FederationFolder
 from fedretina_server.flower.control import node_key
 from fedretina_server.flower.grid_transport import GridTransport
 from fedretina_server.flower.hosting import hosted_grid
+from fedretina_server.levels import Federation, planned_privacy
 from fedretina_server.robustness import coordinate_robustness, robustness_views
 
-# Each site's name, and its public key.
-Roster = Mapping[str, bytes]
+# The cards of a run's sites, by name.
+Roster = Mapping[str, Card]
 
 
 def roster_of(folder: FederationFolder, role: Role, listed: str | None) -> Roster:
@@ -32,7 +34,7 @@ def roster_of(folder: FederationFolder, role: Role, listed: str | None) -> Roste
     cards = [folder.site(name) for name in names] or folder.sites().values()
     if others := [card.name for card in cards if names and card.role != role]:
         raise InputError(f"--sites names {', '.join(others)}, whose role is not {role}.")
-    if not (roster := {card.name: node_key(card) for card in cards if card.role == role}):
+    if not (roster := {card.name: card for card in cards if card.role == role}):
         raise InputError(
             f"The federation has no {role} site. Have one run `fedretina site init --role {role}`, "
             "and admit it with `fedretina federation add-site`."
@@ -53,12 +55,13 @@ def train(
     progress: Progress,
 ) -> None:
     settings = deployed_settings({**options, "clients": len(roster)}, preset, config)
+    federation = _federation(folder, roster, settings)
     check_free(out, overwrite=overwrite, resume=resume, inputs=inputs_of(settings), config=config)
     with (
         _transport(folder, roster, settings, progress) as transport,
         resumable(out, overwrite=overwrite, resume=resume, config=config) as workspace,
     ):
-        coordinate(settings, transport, workspace, progress)
+        coordinate(settings, transport, workspace, progress, federation)
     write_report(out)
 
 
@@ -73,15 +76,22 @@ def robustness(
     progress: Progress,
 ) -> None:
     settings = validated(RobustnessSettings, {**options, "clients": len(roster)})
-    model = open_model(run)
+    federation, model = _federation(folder, roster, settings), open_model(run)
     robustness_views(model.card, settings)
     check_free(out, overwrite=overwrite, inputs=[run, model.backbone.path])
     with (
         _transport(folder, roster, settings, progress) as transport,
         resumable(out, overwrite=overwrite) as workspace,
     ):
-        coordinate_robustness(run, settings, transport, workspace, progress)
+        coordinate_robustness(run, settings, transport, workspace, progress, federation)
     write_report(out)
+
+
+def _federation(folder: FederationFolder, roster: Roster, settings: Participation) -> Federation:
+    keys = {name: card.public_key for name, card in roster.items()}
+    federation = Federation(folder.kit().fingerprint, keys)
+    planned_privacy(settings, federation)  # Refuses --secure-sums before any site is waited for.
+    return federation
 
 
 @contextmanager
@@ -93,4 +103,4 @@ def _transport(
             f"--quorum cannot be {participation.quorum}: the run has {len(roster)} sites."
         )
     with hosted_grid(folder) as grid:
-        yield GridTransport(grid, roster, progress)
+        yield GridTransport(grid, {name: node_key(card) for name, card in roster.items()}, progress)

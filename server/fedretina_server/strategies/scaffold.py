@@ -16,7 +16,7 @@ class Scaffold(RoundStrategy):
     """Corrects each local step for the site's drift. `state` is the mean of all sites' variates."""
 
     def begin(self, training: Training, shared: Tensors) -> None:
-        self._sites = sum(bool(site.train.any()) for site in training.inventories.values())
+        self._sites = training.counts.training_sites
         self.state = {k: np.zeros_like(v) for k, v in shared.items() if not is_statistic(k)}
 
     def plan(self, training: Training) -> LocalPlan:
@@ -24,5 +24,5 @@ class Scaffold(RoundStrategy):
 
     def combine(self, shared: Tensors, update: Update) -> Tensors:
         change = update.control_change or {}
-        self.state = {name: c + change[name] / self._sites for name, c in self.state.items()}
+        self.state = {k: c + change[k].astype(c.dtype) / self._sites for k, c in self.state.items()}
         return update.mean(shared)

@@ -62,7 +62,9 @@ def test_every_strategy_passes_and_sends_only_what_the_preview_showed(
     examples = next(iter(preview(line.site, silent).values()))
     shown = set().union(*(fields(example.reply) for example in examples))
     # A lone site is not asked how it would do alone.
-    assert sent == {field for field in shown if not field[1].startswith("alone")}
+    shown = {field for field in shown if not field[1].startswith("alone")}
+    only_masked = {"KeyOffer", "Confirmation", "Counts"}
+    assert sent == {field for field in shown if field[0] not in only_masked}
 
     everything = b"".join(reply.payload for reply in line.received)
     assert not re.search(rb"jpeg|(CNV|NORMAL)-\d+", everything)

@@ -36,7 +36,8 @@ class Finish(SumRequest[Tested, FinalSums]):
     later_fields = frozenset({"familiarity"})
 
     def answer(self, site: SiteRun) -> Tested:
-        train, test, seed = site.examples("train"), site.examples("test"), site.recipe.seed
+        train, test = site.examples("train"), site.examples("test")
+        seed = site.bootstrap_seed(site.recipe.seed)
         logits, alone = site.take_model(self.card, self.parameters, self.familiarity), None
         shared = test.summary(logits, seed=seed, threshold=self.card.threshold)
         if self.alone and len(train) and len(test):

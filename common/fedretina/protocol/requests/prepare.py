@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-import numpy as np
 from pydantic import Field
 
 from fedretina.core.errors import DataError
 from fedretina.core.records import Array, Record
-from fedretina.data.manifest import SPLITS, labels_of
+from fedretina.data.manifest import SPLITS
 from fedretina.encoders.backbone import pretrained
 from fedretina.metrics.figures import Json
 from fedretina.protocol.failures import require
@@ -20,6 +19,8 @@ from fedretina.protocol.request import (
     SiteRun,
     permit_recipe,
 )
+from fedretina.protocol.requests.count import Counts
+from fedretina.settings.federation import Level
 from fedretina.settings.policy import Policy
 from fedretina.settings.recipe import Recipe
 
@@ -40,7 +41,15 @@ class Inventory(Record):
     min_patients: int | None = Field(
         None, description="the fewest patients of a class that it uses"
     )
-    later_fields = frozenset({"min_patients"})
+    lowest_level: Level | None = Field(
+        None, description="the lowest level of run that it allows; unset if it cannot mask"
+    )
+    withheld: bool = Field(False, description="whether it withholds its counts, which are then 0")
+    later_fields = frozenset({"min_patients", "lowest_level", "withheld"})
+
+    def counts(self) -> Counts:
+        training = self.train.any().item()
+        return Counts(train=self.train, val=self.val, test=self.test, training_sites=training)
 
 
 class Prepare(Request[Inventory]):
@@ -48,18 +57,28 @@ class Prepare(Request[Inventory]):
 
     recipe: Recipe
     fingerprint: str
+    # Only an early notice: each sum is judged when it comes.
+    masked: bool = False
+    later_fields = frozenset({"masked"})
+
+    @property
+    def hides_sums(self) -> bool:
+        return self.masked
 
     def answer(self, site: SiteRun) -> Inventory:
         manifest, digest = site.begin(self.recipe, self.fingerprint)
-        classes = len(self.recipe.classes)
+        classes, shares = len(self.recipe.classes), site.trust.share_figures
+        counts = Counts.of(manifest, classes) if shares else Counts.zero(classes)
         return Inventory(
             fingerprint=site.cache.backbone.spec.fingerprint,
             manifest=digest,
-            **{s: np.bincount(labels_of(manifest.of_split(s)), minlength=classes) for s in SPLITS},
+            **{split: getattr(counts, split) for split in SPLITS},
             second_moments=site.second_moments,
             synthetic=any(picture.synthetic for picture in manifest.pictures()),
-            notes=manifest.notes,
+            notes=manifest.notes if shares else (),
             min_patients=max(site.min_patients, self.recipe.min_patients),
+            lowest_level=site.trust.level if site.trust.insists else "open",
+            withheld=not shares,
         )
 
     def permit(self, policy: Policy, site: SiteRun) -> None:
@@ -83,6 +102,6 @@ class Prepare(Request[Inventory]):
             recipe.model, rehearsal.policy.weights_of(recipe.model), download=False
         )
         inventory = cls(recipe=recipe, fingerprint=backbone.spec.fingerprint).answer(rehearsal.site)
-        if not inventory.train.any():
-            raise DataError(" ".join(["This site would train on nothing.", *inventory.notes]))
+        if not (manifest := rehearsal.site.manifest).of_split("train"):
+            raise DataError(" ".join(["This site would train on nothing.", *manifest.notes]))
         yield Example("Once, when a run begins", inventory, inventory.notes)

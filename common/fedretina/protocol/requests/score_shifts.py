@@ -9,29 +9,31 @@ from pydantic import Field
 from fedretina.core.records import Array, Record, Sums, Tensors, shape_of
 from fedretina.core.seeding import generator
 from fedretina.data.groups import large_groups
-from fedretina.data.manifest import Manifest, column_key, labels_of, patients_of
+from fedretina.data.manifest import Manifest, labels_of, patients_of
 from fedretina.encoders.backbone import describe
 from fedretina.features.refusals import gradable_by_view
 from fedretina.features.samples import shifted_views
 from fedretina.learning.head import Head
 from fedretina.learning.model import ModelCard
 from fedretina.metrics.figures import Json
-from fedretina.metrics.shifts import shift_figures
+from fedretina.metrics.shifts import clean_first, shift_figures
 from fedretina.metrics.summary import Summary, summarize, zero_summary
-from fedretina.protocol.failures import require, require_among
+from fedretina.protocol.failures import require
 from fedretina.protocol.request import (
     Dimensions,
     Example,
     Rehearsal,
     SiteRun,
     SumRequest,
-    permit_task,
+    permit_scoring,
 )
 from fedretina.settings.pipeline import CLEAN, View, input_size
 from fedretina.settings.policy import Policy
 from fedretina.settings.tasks import TASKS
 
 _SEVERITIES = range(1, 6)
+# Each adds some megabytes to every site's reply.
+MOST_MASKED_GROUPS = 32
 
 
 class ShiftSums(Sums):
@@ -68,6 +70,9 @@ class ScoreShifts(SumRequest[ShiftScores, ShiftSums]):
     # The views that each group is scored in, by position.
     group_views: tuple[int, ...]
     min_group: int
+    # Under masks: the names that the sites have agreed on.
+    groups: tuple[str, ...] = Field((), max_length=MOST_MASKED_GROUPS)
+    later_fields = frozenset({"groups"})
 
     def answer(self, site: SiteRun) -> ShiftScores:
         card, manifest = self.card, site.unseen(self.card)
@@ -82,7 +87,7 @@ class ScoreShifts(SumRequest[ShiftScores, ShiftSums]):
             columns,
             smallest,
             self.group_views,
-            self.seed,
+            site.bootstrap_seed(self.seed),
             card.threshold,
         )
         shifts = shift_figures(self.views, reply.views, card.classes, reply.gradable)
@@ -92,12 +97,7 @@ class ScoreShifts(SumRequest[ShiftScores, ShiftSums]):
 
     def permit(self, policy: Policy, site: SiteRun) -> None:
         card, architecture = self.card, self.card.backbone.architecture
-        permit_task(policy, card.task, card.classes)
-        # A stored model names its architecture, without the tag of the weights that it began with.
-        require_among("models", architecture.name, [m.partition(".")[0] for m in policy.models])
-        if self.group_by is not None:
-            allowed = list(map(column_key, policy.group_columns))
-            require_among("group-columns", column_key(self.group_by), allowed)
+        permit_scoring(policy, card, self.group_by)
         views = {CLEAN, *shifted_views(card.pipeline.modality, (), _SEVERITIES)}
         sizes = [input_size(card.pipeline.preprocess, fixed=fixed) for fixed in (True, False)]
         # The fingerprint names a folder of the cache, so it must be the true one.
@@ -122,7 +122,11 @@ class ScoreShifts(SumRequest[ShiftScores, ShiftSums]):
 
     def zero(self, size: Dimensions) -> ShiftSums:
         nothing = (zero_summary(size.classes),) * len(self.views)
-        return ShiftSums(views=nothing, groups={}, gradable=nothing, judged=0)
+        groups = dict.fromkeys(self.groups, nothing[:1] * len(self.group_views))
+        return ShiftSums(views=nothing, groups=groups, gradable=nothing, judged=0)
+
+    def dimensions(self, site: SiteRun) -> tuple[Sequence[str], Dimensions]:
+        return self.card.classes, Dimensions(*self.head.weight.shape)
 
     def summand(self, reply: ShiftScores) -> ShiftSums:
         """A site on the first release judges no images."""
@@ -142,8 +146,7 @@ class ScoreShifts(SumRequest[ShiftScores, ShiftSums]):
         return shape_of(self.summand(reply)) == shape_of(expected)
 
     def site_figures(self, reply: ShiftScores, classes: Sequence[str]) -> Json:
-        shifts = shift_figures(self.views, reply.views, classes, reply.gradable)
-        return {"figures": shifts, "synthetic": reply.synthetic, "notes": reply.notes}
+        return clean_first(shift_figures(self.views, reply.views, classes, reply.gradable))
 
     @classmethod
     def preview(cls, rehearsal: Rehearsal) -> Iterator[Example]:

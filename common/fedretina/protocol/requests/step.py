@@ -6,12 +6,14 @@ import numpy as np
 
 from fedretina.core.records import Record, Sums, Tensors, shape_of
 from fedretina.core.seeding import generator
+from fedretina.encoders.backbone import PREFIX
 from fedretina.learning.averaging import Update
 from fedretina.learning.head import Scaling
 from fedretina.learning.local import LocalPlan, LocalResult, train_locally
-from fedretina.learning.scope import tuned_tensors
+from fedretina.learning.scope import is_statistic, tuned_tensors
 from fedretina.metrics.figures import Json
 from fedretina.metrics.summary import Tally, tally, zero_tally
+from fedretina.privacy.grids import ROUNDS
 from fedretina.protocol.request import Dimensions, Example, Rehearsal, SiteRun, SumRequest
 from fedretina.settings.recipe import Recipe
 
@@ -29,6 +31,7 @@ class RoundSums(Sums):
 
 class Step(SumRequest[Stepped, RoundSums]):
     answered_by, category, stage = Stepped, "train", "rounds"
+    grid = ROUNDS
 
     round: int
     parameters: Tensors
@@ -42,7 +45,7 @@ class Step(SumRequest[Stepped, RoundSums]):
     def answer(self, site: SiteRun) -> Stepped:
         learner, val = site.learner(self.parameters, self.scaling), site.examples("val")
         validation = tally(learner.logits(val), val.labels)
-        if self.plan is None:
+        if self.plan is None or not len(site.examples("train")):
             return Stepped(validation=validation, trained=None)
         rng = generator("batches", site.recipe.seed, site.name, self.round)
         trained, memory = train_locally(learner, self.plan, site.recall(self.remembered), rng)
@@ -66,7 +69,12 @@ class Step(SumRequest[Stepped, RoundSums]):
 
     def zero(self, size: Dimensions) -> RoundSums:
         def zeros(like: Tensors) -> Tensors:
-            return {name: np.broadcast_to(0.0, each.shape) for name, each in like.items()}
+            # BatchNorm's second moments can be too large for a weight's ring.
+            weights = {k for k in like if k.startswith(PREFIX) and not is_statistic(k)}
+            return {
+                name: np.broadcast_to(np.float32(0) if name in weights else 0.0, each.shape)
+                for name, each in like.items()
+            }
 
         update = self.plan and Update(
             weight=0,

@@ -6,7 +6,7 @@ from fedretina.report.blocks import Block, Facts, Section
 from fedretina.report.result import Result
 from fedretina.report.sections.training import label_counts
 from fedretina.report.words import counted, listed
-from fedretina.results.documents import CONFIG
+from fedretina.results.documents import CONFIG, Privacy
 from fedretina.results.tables import SPLIT
 from fedretina.settings.files import by_field
 from fedretina.settings.run import Settings
@@ -56,6 +56,7 @@ def _enforced_minimum(result: Result) -> str:
     """A site enforces the larger of the run's minimum and its own."""
     asked = result.settings.get("min-patients", 0)
     minima = {name: site.get("min_patients") for name, site in result.sites.items()}
+    minima |= dict.fromkeys(result.withholding)
     known = sorted({minimum for minimum in minima.values() if minimum is not None})
     enforced = f"{known[0]} to {known[-1]}" if len(known) > 1 else str(max(known, default=asked))
     silent = [name for name, minimum in minima.items() if minimum is None]
@@ -95,10 +96,12 @@ def _model(result: Result) -> list[tuple[str, str]]:
 def _data(result: Result) -> list[tuple[str, str]]:
     facts = [
         (split, counted(sum(map(sum, sites.values())), "image"))
-        for split, sites in label_counts(result.sites).items()
+        for split, sites in label_counts({} if result.withholding else result.sites).items()
     ]
-    if result.sites:
-        facts.append(("Sites", str(len(result.sites))))
+    if result.site_count:
+        facts.append(("Sites", str(result.site_count)))
+    if result.site_count > 1 and (privacy := result.metrics.get("privacy")):
+        facts.append(("Privacy level", Privacy.model_validate(privacy).explained()))
     if result.settings:
         facts.append(("Split by", result.settings["split-by"]))
     elif "seed" in result.metrics:

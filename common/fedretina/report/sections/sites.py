@@ -9,7 +9,7 @@ from fedretina.report import charts
 from fedretina.report.blocks import Block, Cell, Plot, Section, Table
 from fedretina.report.estimates import Estimate, estimate
 from fedretina.report.result import Result
-from fedretina.report.words import FIGURES, shift_name
+from fedretina.report.words import FIGURES, listed, shift_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,8 +19,13 @@ _VERDICTS = {1: "yes", 0: "cannot tell", -1: "no"}
 
 
 def by_site(result: Result) -> Section:
-    parts = result.sites if len(result.sites) > 1 else {}
-    return Section("Results by site", _breakdown(result, "sites", "Site", parts))
+    blocks = _breakdown(result, "sites", "Site", result.sites if result.site_count > 1 else {})
+    if result.withholding:
+        blocks.append(
+            f"The figures of {listed(result.withholding)} are withheld by the site's policy. "
+            "They count in the results over all sites."
+        )
+    return Section("Results by site", blocks)
 
 
 def by_group(result: Result) -> Section:
@@ -92,7 +97,10 @@ def joining(result: Result) -> Section:
             gain := estimate(alone, "accuracy_gain"),
             TOO_FEW if gain.too_few else _VERDICTS[gain.direction],
         ]
-        for name, together, alone in [*pairs, *[(_ALL, shared, pooled)] * (len(pairs) > 1)]
+        for name, together, alone in [
+            *pairs,
+            *[(_ALL, shared, pooled)] * (len(pairs) > 1 or bool(result.withholding)),
+        ]
     ]
     blocks: list[Block] = [
         "Each site also fitted a classifier to its own images alone, on the same pretrained "

@@ -37,8 +37,9 @@ def labels(result: Result) -> Section:
         [split, *map(sum, zip(*sites.values(), strict=True)), sum(map(sum, sites.values()))]
         for split, sites in splits.items()
     ]
-    together = Table("labels", "Images by class, over all sites.", header, totals)
-    if len(result.sites) == 1:
+    over = "the sites that give their counts" if result.withholding else "all sites"
+    together = Table("labels", f"Images by class, over {over}.", header, totals)
+    if result.site_count == 1:
         return Section("The images", [together])
     drawn = ("Training", "Test") if result.test else ("Training",)
     shown = {f"{split} images": sites for split, sites in splits.items() if split in drawn}

@@ -1,0 +1,54 @@
+"""What a coordinator will and will not learn of a site, in words for whoever must approve it."""
+
+from fedretina.core.records import Record
+from fedretina.protocol.agreement import Trust
+from fedretina.protocol.request import REQUESTS, SumRequest
+from fedretina.settings.federation import FEWEST_MASKED_SITES, Role
+
+_OWN = {
+    "training": "its numbers of images by class and split, its warnings about its data, and the "
+    "summary figures of its test patients, such as accuracy and AUC",
+    "robustness": "its warnings about its data, and the summary figures of its patients under each "
+    "shift, such as accuracy and AUC",
+}
+
+
+def disclosure(trust: Trust, role: Role) -> dict[str, list[str]]:
+    own = f"This site's own figures: {_OWN[role]}."
+    learnt = [
+        "The sum over all sites of each reply that is marked so below.",
+        "Whatever only this site has: if no other has a class or a group, that sum is this site's.",
+        *["The names of this site's groups."] * (role == "robustness"),
+        *[f"{own} `share-figures = false` withholds them."] * trust.share_figures,
+    ]
+    hidden = [
+        "This site's gradients, model, sums of features, losses or histograms of scores.",
+        "Any image, file name or patient id.",
+        *[f"{own} Counts can still be worked out if no other site withholds its own."]
+        * (not trust.share_figures),
+    ]
+    return {
+        "The runs that this site takes part in": [runs_allowed(trust)],
+        "In a masked run, the coordinator will learn": learnt,
+        "It will not learn": hidden,
+    }
+
+
+def runs_allowed(trust: Trust) -> str:
+    trust.check_settings()
+    if trust.pinned is not None:
+        return f"Pinned runs only: masked, and of exactly {', '.join(trust.pinned)}."
+    if trust.insists:
+        return (
+            f"Masked runs only, of {FEWEST_MASKED_SITES} sites or more. A coordinator could still "
+            "invent the other sites; `fedretina site trust` stops that."
+        )
+    return (
+        "Masked runs, and open ones, in which the coordinator sees each of this site's replies. "
+        '`secure-sums = "masked"` refuses those.'
+    )
+
+
+def is_summed(reply: Record) -> bool:
+    sums = [kind for kind in REQUESTS.values() if issubclass(kind, SumRequest)]
+    return any(isinstance(reply, kind.answered_by) for kind in sums)

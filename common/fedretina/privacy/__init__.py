@@ -1,0 +1,1 @@
+"""Sums that hide their parts: fixed shapes, fixed-point integers, and masks that cancel."""
