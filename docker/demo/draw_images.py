@@ -11,7 +11,7 @@ _OCT_PATIENTS = (
     {"DME": 45, "NORMAL": 25},
     {"CNV": 15, "DME": 15, "DRUSEN": 25, "NORMAL": 30},
 )
-_FUNDUS_PATIENTS = (100, 25, 25)
+_FUNDUS_PATIENTS = (100, 20, 20, 20)
 
 kind, *folders = sys.argv[1:]
 for number, folder in enumerate(map(Path, folders)):

@@ -1,4 +1,4 @@
-# Two clinics test a retinopathy model under image shifts, over TLS, on synthetic photographs.
+# Three clinics test a retinopathy model under image shifts, masked and over TLS, on synthetic photographs.
 #   docker compose -f docker/demo/fundus.yaml up
 # The services share one volume, to pass the kit and the cards. Real ones share nothing.
 name: fedretina-fundus-demo
@@ -27,11 +27,11 @@ services:
       - -ec
       - |
         test -f ready && exit
-        rm -rf federation east west images runs
-        python /opt/demo/draw_images.py fundus images/maker images/east images/west
+        rm -rf federation east north west images runs
+        python /opt/demo/draw_images.py fundus images/maker images/east images/north images/west
         fedretina train images/maker --task dr --out runs/model
         fedretina federation init --host coordinator
-        for site in east west; do
+        for site in east north west; do
           fedretina site init federation/kit.toml --folder $$site --name $$site \
             --data images/$$site --role robustness --tasks dr
           fedretina federation add-site $$site/card.toml
@@ -54,6 +54,14 @@ services:
     command: [fedretina, site, up, --folder, east]
     healthcheck:
       test: [CMD, test, -f, east/connected]
+      interval: 10s
+      start_period: 10m
+
+  north:
+    <<: *site
+    command: [fedretina, site, up, --folder, north]
+    healthcheck:
+      test: [CMD, test, -f, north/connected]
       interval: 10s
       start_period: 10m
 

@@ -42,11 +42,9 @@ def test_a_site_cannot_write_to_its_images_and_opens_no_port(more):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("demo", "run", "sites"),
-    [("oct", "oct", ["east", "north", "west"]), ("fundus", "robustness", ["east", "west"])],
-)
-def test_a_demos_services_run_as_processes(resnet18, tmp_path, demo, run, sites):
+@pytest.mark.parametrize(("demo", "run"), [("oct", "oct"), ("fundus", "robustness")])
+def test_a_demos_services_run_as_processes(resnet18, tmp_path, demo, run):
+    sites = ["east", "north", "west"]
     text = (DOCKER / "demo" / f"{demo}.yaml").read_text().replace("$$", "$")
     # What the image and compose's network would provide.
     text = text.replace("--host coordinator", f"--host localhost --port {free_port()}")
@@ -75,6 +73,7 @@ def test_a_demos_services_run_as_processes(resnet18, tmp_path, demo, run, sites)
     result = metrics(tmp_path / "runs" / run)
     assert (list(result["sites"]), result["synthetic"]) == (sites, True)
     assert result["test"]["auc"] > 0.7
+    assert result["privacy"]["level"] == "masked"
     # A second `docker compose up` keeps the keys.
     key = (tmp_path / "federation/ca.key").read_bytes()
     subprocess.run(services["setup"]["command"], cwd=tmp_path, env=env, check=True)
