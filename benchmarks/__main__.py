@@ -32,6 +32,7 @@ ROWS = (
     "oct-features",
     "fundus-inputs",
     "deployed-round",
+    "secure-sums",
     "help",
     "scale",
     "precision",

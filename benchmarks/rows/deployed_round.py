@@ -1,14 +1,12 @@
 """A round over gRPC on loopback, with a SuperLink and three SuperNodes."""
 
-import shutil
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from statistics import mean
 
 from benchmarks.baselines import Baselines, PeerRun
 from benchmarks.bench import Bench
-from benchmarks.commands import FEDRETINA, free_ports, run, running, wait_for_text
+from benchmarks.deployment import deployed, site_folders
 from benchmarks.library import (
     examples_of,
     paper_settings,
@@ -57,8 +55,8 @@ def measure(bench: Bench) -> Result:
         "recipe. Coordinator and sites share the machine. The first round does not count: "
         f"fedretina runs {ROUNDS} and the baseline {PEER_ROUNDS}, with Flower's default polling. "
         "fedretina has filled its cache before the first round. In each round it also validates, "
-        "saves a checkpoint and writes audit logs, over TLS with site authentication, and the "
-        "baseline does none of that.",
+        "masks its sums, saves a checkpoint and writes audit logs, over TLS with site "
+        "authentication, and the baseline does none of that.",
         comparisons=[
             Comparison(
                 work=f"A deployed round, {SITES} sites",
@@ -86,38 +84,13 @@ def _site_folders(bench: Bench) -> list[Path]:
         bench.new_folder(),
     )
     sites = dict(list(federated_sites(settings).items())[:SITES])
-    for name, manifest in sites.items():
-        for entry in manifest.entries:
-            part = "test" if entry.split == "test" else "train"
-            folder = root / name / part / settings.classes[entry.label]
-            folder.mkdir(parents=True, exist_ok=True)
-            shutil.copy(entry.picture.path, folder)
-    return [root / name for name in sites]
+    return site_folders(root, sites, settings.classes)
 
 
 def _fedretina(bench: Bench, folders: Sequence[Path], sizes: dict[str, int]) -> tuple[float, float]:
     """The seconds of a round, and the peak memory of a site's executor."""
     home = bench.new_folder()
-
-    def fedretina(*arguments: object) -> None:
-        run([*FEDRETINA, *arguments], home, cwd=home)
-
-    fedretina("federation", "init", "--host", "127.0.0.1", "--port", *free_ports(1))
-    for data in folders:
-        # By default a site leaves out its rare classes, and would train on less than the baseline.
-        policy = ["--name", data.name, "--data", data, "--min-patients", 0]
-        fedretina("site", "init", "federation/kit.toml", "--folder", data.name, *policy)
-        fedretina("federation", "add-site", f"{data.name}/card.toml")
-    with ExitStack() as stack:
-
-        def serve(name: str, *arguments: object) -> Path:
-            log = home / f"{name}.log"
-            stack.enter_context(running([*FEDRETINA, *arguments], log, cwd=home))
-            return log
-
-        wait_for_text(serve("coordinator", "federation", "up"), "is up")
-        for log in [serve(data.name, "site", "up", "--folder", data.name) for data in folders]:
-            wait_for_text(log, "Connected")
+    with deployed(home, folders) as fedretina:
         recipe = ["--preset", "oct-paper", "--fraction", 1, "--rounds", ROUNDS]
         fedretina("federation", "run", "train", *recipe, "--out", "run")
         executor = peak_resident("fedretina_client.flower.executor")
