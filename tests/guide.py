@@ -49,7 +49,8 @@ def follow(root):
                         shutil.copy(cards.pop(), hub)
                         do(admit, hub)
                 for site in SITES:
-                    shutil.copy(hub / "federation/kit.toml", root / site)
+                    sent = "roster.toml" if "site trust" in line else "kit.toml"
+                    shutil.copy(hub / "federation" / sent, root / site)
                     do(line.replace("north", site), root / site)
                     if "site init" in line:
                         cards.append(max((root / site).glob("*/card.toml"), key=os.path.getmtime))
