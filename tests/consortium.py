@@ -33,9 +33,15 @@ class Exchange:
 
 
 class Consortium:
-    """It keeps every exchange. `before` may change the requests, and `after` the replies."""
+    """It keeps every exchange. `before` may change the requests, and `after` the replies.
 
-    def __init__(self, root, data, policies=None, **policy):
+    `model` holds the options that name a backbone, if it is not the default one.
+    """
+
+    def __init__(self, root, data, policies=None, model=None, **policy):
+        self.model = model or {}
+        if model:
+            policy |= {"models": [model["model"]], "weights": model["weights"]}
         endpoint = Endpoint(host="127.0.0.1", port=9)
         self.root, self.exchanges, self.said = root, [], []
         self.folder = FederationFolder.create(root / "federation", endpoint, OwnCertificate())
@@ -61,7 +67,9 @@ class Consortium:
 
     def train(self, name="run", **options):
         """It resumes an unfinished run of that name."""
-        settings = compose({"clients": len(self.sites), "precision": "float32"} | options)
+        settings = compose(
+            {"clients": len(self.sites), "precision": "float32"} | self.model | options
+        )
         with resumable(self.root / name, resume=True) as workspace:
             coordinate(settings, self, workspace, self._progress, self.federation)
         return self.root / name

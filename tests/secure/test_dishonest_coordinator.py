@@ -7,6 +7,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from fedretina.core.errors import RunError
+from fedretina.encoders.backbone import pretrained
 from fedretina.protocol.agreement import Agreement, KeyOffer, Terms
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.failures import Failure
@@ -24,8 +25,9 @@ FIRST, SECOND = Describe(), Describe(class_weights=np.ones(4))
 class Session:
     """A run that has been prepared, and goes on by hand."""
 
-    def __init__(self, sites, backbone):
-        self.sites, recipe = sites, compose({"features": "final"}).recipe()
+    def __init__(self, sites):
+        self.sites, recipe = sites, compose(sites.model).recipe()
+        backbone = pretrained(**sites.model)
         self.run_id = uuid.uuid4().hex
         self.prepare = Prepare(recipe=recipe, fingerprint=backbone.spec.fingerprint, masked=True)
         assert {self.ask(name, self.prepare).holds for name in sites.sites} == {"Census"}
@@ -68,10 +70,10 @@ class Session:
 
 
 @pytest.fixture
-def run(clinics, resnet18):
+def run(clinics):
     sites = clinics()
     sites.pin()
-    return Session(sites, resnet18)
+    return Session(sites)
 
 
 def forged_offer(terms, card_key):
@@ -148,15 +150,15 @@ def test_an_open_run(run):
     assert run.refusal(run.prepare.replace(masked=False)) == "open-run"
 
 
-def test_even_an_unpinned_site_lets_no_masked_run_fall_to_open(clinics, resnet18):
-    run = Session(clinics(), resnet18)
+def test_even_an_unpinned_site_lets_no_masked_run_fall_to_open(clinics):
+    run = Session(clinics())
     assert run.ask("west", FIRST).holds == "Moments"
     run.agree()
     assert run.refusal(FIRST) == "open-run"
 
 
-def test_a_masked_request_meets_the_policy_like_any_other(clinics, resnet18):
-    run = Session(clinics(second_moments=False), resnet18)
+def test_a_masked_request_meets_the_policy_like_any_other(clinics):
+    run = Session(clinics(second_moments=False))
     failure = run.ask("west", Masked.around(SECOND, run.agree(), 0)).open(Failure)
     assert failure.rule == "second-moments"
     carrying = Masked.around(run.prepare, run.agree(), 0)

@@ -141,7 +141,7 @@ def test_a_site_that_cannot_mask_makes_a_run_open_unless_somebody_insists(clinic
 
 
 def test_a_site_that_cannot_mask_makes_a_robustness_test_open(clinics, oct_run):
-    sites = clinics(role="robustness")
+    sites = clinics(model=None, role="robustness")
     sites.after = as_the_first_release
     result = metrics(sites.robustness(oct_run, shifts="speckle"))
     assert "west is too old to mask" in result["privacy"]["reason"]

@@ -15,13 +15,13 @@ from fedretina_client.deployment.gate import site_config
 from fedretina_client.site_run import RunAtSite
 from local import metrics
 
-OPTIONS = {"features": "final", "rounds": 2, "val_fraction": 0.25, "test_fraction": 0.25}
+OPTIONS = {"rounds": 2, "val_fraction": 0.25, "test_fraction": 0.25}
 SIZES = {"small": 10, "middle": 120, "large": 1000}
 IN_THE_CLEAR = {"Census", "KeyOffer"}
 
 
 @pytest.fixture(scope="module")
-def sites(tmp_path_factory, resnet18):
+def sites(tmp_path_factory, tiny):
     """Random textures, each of a patient of its own."""
     root, rng = tmp_path_factory.mktemp("sizes"), np.random.default_rng(0)
     for first, (name, count) in enumerate(SIZES.items(), start=1):
@@ -32,7 +32,7 @@ def sites(tmp_path_factory, resnet18):
             Image.fromarray(rng.integers(256, size=(12, 12), dtype=np.uint8)).resize((64, 64)).save(
                 path
             )
-    sites = Consortium(root, {name: root / "images" / name for name in SIZES})
+    sites = Consortium(root, {name: root / "images" / name for name in SIZES}, model=tiny)
     sites.runs = {}
     for level, options in {
         "open": {"secure_sums": False},
