@@ -35,7 +35,7 @@ def assert_same_weights(run, other, tolerance):
 def test_each_strategy_gives_the_open_runs_model_and_figures(
     tmp_path, oct_sites, tiny, options, tolerance
 ):
-    options = options | tiny
+    options = options | (tiny if "scope" in options else {})
     plain = federate(tmp_path, oct_sites, **QUICK | options)
     masked = federate(tmp_path, oct_sites, **QUICK | options, secure_sums=True)
     assert_same_weights(masked, plain, tolerance)
@@ -134,8 +134,8 @@ def test_a_policy_that_needs_a_pinned_roster_answers_nothing_without_one(clinics
 
 @pytest.mark.parametrize("withholding", [["west"], ["east", "north", "west"]])
 def test_withheld_figures_are_null_and_change_no_model(clinics, tmp_path, oct_sites, withholding):
-    sites = clinics({name: {"share_figures": False} for name in withholding})
-    options = QUICK | sites.model | {"strategy": "scaffold", "precision": "float32"}
+    sites = clinics({name: {"share_figures": False} for name in withholding}, model=None)
+    options = QUICK | {"strategy": "scaffold", "precision": "float32"}
     run, plain = sites.train(**options), federate(tmp_path, oct_sites, **options)
     assert_same_weights(run, plain, 1e-9)
     got = metrics(run)
