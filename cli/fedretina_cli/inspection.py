@@ -13,7 +13,7 @@ from fedretina_cli.options import Config, Given, Preset, settings_options
 from fedretina_cli.terminal import progress_bars, say, say_table
 
 if TYPE_CHECKING:
-    from fedretina.data.inspection import Inspection
+    from fedretina.results.inspection import Inspection
 
 commands = typer.Typer()
 
@@ -32,7 +32,7 @@ def inspect(
     config: Config = None,
 ) -> None:
     """Show what is in a data set, and what is wrong with it."""
-    from fedretina.data.inspection import inspect_data
+    from fedretina.results.inspection import inspect_data
 
     settings = compose({**given, "data": [data]}, preset=preset, config=config)
     with progress_bars() as progress:

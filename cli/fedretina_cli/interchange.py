@@ -42,15 +42,23 @@ def import_(
 
 
 @commands.command()
-def export(run: Run, out: Out, overwrite: Overwrite = False) -> None:
+def export(
+    run: Run,
+    out: Out,
+    overwrite: Overwrite = False,
+    flags: Annotated[
+        bool, typer.Option("--flags", help="Add an output that marks unfamiliar pictures.")
+    ] = False,
+) -> None:
     """Write a model as an ONNX file, with its normalisation and calibration inside."""
     from fedretina.results.exporting import export_onnx
 
-    card = export_onnx(run, out, overwrite=overwrite)
+    card = export_onnx(run, out, overwrite=overwrite, flags=flags)
     height, width = card.pipeline.size
     say(
         f"The model is in {out}\nIt takes 8-bit RGB images of {height} × {width} after the "
-        f"preprocessing `{card.pipeline.preprocess}`, which its metadata describes."
+        f"preprocessing `{card.pipeline.preprocess}`, which its metadata describes.\n"
+        "It answers ungradable pictures too: ask fedretina.api.why_ungradable first."
     )
 
 

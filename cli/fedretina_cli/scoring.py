@@ -59,7 +59,10 @@ def predict(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a CSV file with the class and probabilities of each image or frame."""
+    """Write a CSV file with the class and probabilities of each image or frame.
+
+    A picture of another kind, or one too blurred, dark or pale to read, is called ungradable.
+    """
     from fedretina.results.prediction import predict_to_csv
 
     predicting = validated(Predicting, given)
@@ -69,6 +72,8 @@ def predict(
         )
     for finding in result.findings:
         warn("\n  ".join((finding.note, *finding.details)))
-    say(f"{len(result.paths)} predictions are in {out}")
+    refused = int(result.answers.refused.sum())
+    among = f", {refused} of them ungradable" if refused else ""
+    say(f"{len(result.answers.paths)} predictions are in {out}{among}")
     if explain:
-        say(f"{len(result.pictures)} activation maps are in {explain}")
+        say(f"{len(result.answered)} activation maps are in {explain}")

@@ -2,12 +2,14 @@
 
 import re
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import get_args
+from typing import cast, get_args
 
+import numpy as np
 import pandas as pd
 
 from fedretina.core.errors import InputError, RunError
@@ -15,7 +17,8 @@ from fedretina.core.plugins import load_plugins
 from fedretina.core.records import Array
 from fedretina.data.dataset import read_unlabelled
 from fedretina.data.screening import unreadable
-from fedretina.imaging.picture import UnreadableImageError
+from fedretina.imaging import gradability
+from fedretina.imaging.picture import Picture, UnreadableImageError
 from fedretina.imaging.preprocess import viewed
 from fedretina.imaging.shifts.registry import DEFAULT_SEVERITY, SHIFTS, Degrade, Shift
 from fedretina.learning.model import StoredModel
@@ -23,7 +26,6 @@ from fedretina.metrics.calibration import brier_score, ece, ece_sweep
 from fedretina.metrics.discrimination import best_threshold, roc_auc, sensitivity_specificity
 from fedretina.results import prediction
 from fedretina.results.model_file import open_model
-from fedretina.results.tables import prediction_table
 from fedretina.settings.commands import Predicting, RobustnessSettings
 from fedretina.settings.fields import validated
 from fedretina.settings.pipeline import CLEAN, SIDE, Modality, View
@@ -45,7 +47,10 @@ __all__ = [
     "roc_auc",
     "sensitivity_specificity",
     "shift_image",
+    "why_ungradable",
 ]
+
+_Path = str | PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -61,14 +66,28 @@ class Model:
         """With two classes, the probability from which the second is predicted."""
         return self._stored.card.threshold
 
-    def predict(self, *paths: str | PathLike[str], **options: object) -> pd.DataFrame:
-        """The table of `fedretina predict`, whose options these are."""
+    def predict(self, *paths: _Path | Iterable[_Path], **options: object) -> pd.DataFrame:
+        """The table of `fedretina predict`, whose options these are. Paths may come in lists."""
         predicting = validated(Predicting, options, str)
-        result = prediction.predict(self._stored, [Path(path) for path in paths], predicting)
+        result = prediction.predict(self._stored, _listed(paths), predicting)
         for finding in result.findings:
             warnings.warn(finding.note, stacklevel=2)
-        header, rows = prediction_table(result.paths, result.probabilities, self._stored.card)
+        header, rows = result.answers.table(self._stored.card, flags=predicting.flags)
         return pd.DataFrame(rows, columns=header)
+
+
+def _listed(given: Iterable[_Path | Iterable[_Path]]) -> list[Path]:
+    paths = []
+    for item in given:
+        several = isinstance(item, Iterable) and not isinstance(item, str | bytes)
+        for path in cast(Iterable[object], item if several else [item]):
+            if not isinstance(path, str | PathLike):
+                kind = type(path).__name__
+                raise InputError(f"Give the paths of images or folders, and not {kind} objects.")
+            paths.append(Path(path))
+    if not paths:
+        raise InputError("No path was given. Give image files, or folders of them.")
+    return paths
 
 
 def load_model(run: str | PathLike[str]) -> Model:
@@ -82,11 +101,34 @@ def shift_image(path: str | PathLike[str], shift: str, severity: int = DEFAULT_S
     validated(RobustnessSettings, {"severity": [severity]}, str)
     if shift not in SHIFTS:
         raise InputError(f"shift cannot be {shift!r}: choose one of {', '.join(SHIFTS)}.")
+    with _only_picture(path) as picture:
+        return viewed(picture, SHIFTS[shift].modality, SIDE, [View(shift, severity)])[0]
+
+
+def why_ungradable(image: _Path | Array, modality: Modality) -> str | None:
+    """The reason for which `predict` would refuse a file, or 8-bit grey or RGB pixels, if any."""
+    _check_modality(modality)
+    if isinstance(image, str | PathLike):
+        with _only_picture(image) as picture:
+            pixels = gradability.pixels_to_judge(picture, modality)
+    else:
+        pixels = np.asarray(image)
+        if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,)):
+            raise InputError(
+                f"The pixels are {pixels.dtype} in the shape {pixels.shape}. Give uint8, as "
+                "rows × columns or rows × columns × 3."
+            )
+    reason = gradability.why_ungradable(pixels, modality)
+    return reason.value if reason else None
+
+
+@contextmanager
+def _only_picture(path: _Path) -> Iterator[Picture]:
     pictures = read_unlabelled([Path(path)], Decoding()).pictures
     if len(pictures) > 1:
         raise InputError(f"{path} holds {len(pictures)} images. Give a file that holds one.")
     try:
-        return viewed(pictures[0], SHIFTS[shift].modality, SIDE, [View(shift, severity)])[0]
+        yield pictures[0]
     except UnreadableImageError as error:
         raise unreadable({pictures[0].path: str(error)}) from None
 
@@ -110,5 +152,9 @@ def add_task(
 def _check_new(name: str, taken: Collection[str], modality: str) -> None:
     if name in taken or not re.fullmatch(r"[a-z][a-z0-9-]*", name):
         raise InputError(f"{name!r} must be a new name of small letters, digits and hyphens.")
+    _check_modality(modality)
+
+
+def _check_modality(modality: str) -> None:
     if modality not in get_args(Modality):
         raise InputError(f"The modality cannot be {modality!r}: choose fundus or oct.")

@@ -1,6 +1,6 @@
 """Pictures of a model's evidence. The head is linear in pooled outputs, so the maps are exact."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 
 import cv2
@@ -35,12 +35,17 @@ def write_explanations(
     folder: Path,
     device: str,
     progress: Progress = silent,
+    refused: Set[Picture] = frozenset(),
 ) -> list[Path]:
-    """Writes a PNG for each picture: the image, and beside it the predicted class's map over it."""
-    paths = [folder / name for name in png_names(pictures)]
+    """Writes a PNG for each picture: the image, and beside it the predicted class's map over it.
+
+    One that was `refused` has no class to explain, but counts when the others are named.
+    """
+    named = zip(pictures, png_names(pictures), strict=True)
+    wanted = [(picture, folder / name) for picture, name in named if picture not in refused]
     network = Network.load(model.backbone, device, model.card.pipeline.pooling)
     failures = {}
-    for done, (picture, path) in enumerate(zip(pictures, paths, strict=True), start=1):
+    for done, (picture, path) in enumerate(wanted, start=1):
         try:
             drawn = _explained(model, network, picture)
             with writing_to(path):
@@ -48,10 +53,10 @@ def write_explanations(
                 save_png(path, drawn, synthetic=picture.synthetic)
         except UnreadableImageError as error:
             failures[picture.path] = str(error)
-        progress(_STAGE, done, len(pictures))
+        progress(_STAGE, done, len(wanted))
     if failures:
         raise unreadable(failures)
-    return paths
+    return [path for _, path in wanted]
 
 
 def _explained(model: StoredModel, network: Network, picture: Picture) -> Array:

@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,8 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from fedretina.core.errors import InputError, RunError
+from fedretina.core.records import Array
 from fedretina.core.storage import WriteError, replacing
 from fedretina.encoders.network import Network
+from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.model import ModelCard, StoredModel
 from fedretina.results.folder import check_file_free
 from fedretina.results.kinds import ONNX_FILE
@@ -29,6 +32,15 @@ _STEPS: dict[Preprocess, str] = {
     "graham-original": "Take 4 * (image - blur) + 128, where the blur is a Gaussian with an s.d. "
     "of 1/30 of the eye's radius, and set all beyond 0.9 of that radius to 128.",
 }
+_GRADABILITY = (
+    "This file answers every picture, even a blank one. Before the steps, call "
+    "fedretina.api.why_ungradable(image, {modality!r}) on the file or its pixels. If that gives a "
+    "reason, report the picture as ungradable, with no class."
+)
+_FAMILIARITY = (
+    "Where the output `unfamiliar` is true, the picture is unlike the training images: give its "
+    "class with that warning."
+)
 
 
 class _Classifier(nn.Module):
@@ -37,26 +49,61 @@ class _Classifier(nn.Module):
         self.network = Network.load(model.backbone, "cpu", model.card.pipeline.pooling)
         self.body = self.network.body.to(memory_format=torch.contiguous_format)
         # Standardising and the temperature are already part of the head.
-        self.weight = nn.Buffer(torch.tensor(model.head.weight, dtype=torch.float32))
-        self.bias = nn.Buffer(torch.tensor(model.head.bias, dtype=torch.float32))
+        self.weight = _constant(model.head.weight)
+        self.bias = _constant(model.head.bias)
 
-    def forward(self, pictures: Tensor) -> Tensor:
+        self.unfamiliar = _Unfamiliar(model.familiarity) if model.familiarity else None
+
+    def forward(self, pictures: Tensor) -> tuple[Tensor, ...]:
         features = self.network.features(pictures.float())[:, -self.weight.shape[1] :]
-        return nn.functional.linear(features, self.weight, self.bias).softmax(dim=1)
+        probabilities = nn.functional.linear(features, self.weight, self.bias).softmax(dim=1)
+        return (probabilities, self.unfamiliar(features)) if self.unfamiliar else (probabilities,)
 
 
-def export_onnx(run: Path, out: Path, *, overwrite: bool = False) -> ModelCard:
+class _Unfamiliar(nn.Module):
+    """`Familiarity.distances`, held against its limit."""
+
+    def __init__(self, familiarity: Familiarity) -> None:
+        super().__init__()
+        main, self.other = familiarity.variances[:-1], float(familiarity.variances[-1])
+        self.limit = familiarity.limit
+        self.mean = _constant(familiarity.mean)
+        self.scale = _constant(familiarity.scale)
+        self.directions = _constant(familiarity.directions.T)
+        self.weights = _constant(1 / main - 1 / self.other)
+
+    def forward(self, features: Tensor) -> Tensor:
+        scaled = (features - self.mean) / self.scale
+        squares = scaled.square().sum(dim=1) / self.other
+        if len(self.weights):
+            squares = squares + (scaled @ self.directions).square() @ self.weights
+        return squares / len(self.mean) > self.limit
+
+
+def _constant(values: Array) -> Tensor:
+    return nn.Buffer(torch.tensor(values, dtype=torch.float32))
+
+
+def export_onnx(run: Path, out: Path, *, overwrite: bool = False, flags: bool = False) -> ModelCard:
     if out.suffix.lower() != ".onnx":
         raise InputError(f"--out cannot be {out}: name a file that ends in .onnx.")
     check_file_free(out, overwrite=overwrite, kind=ONNX_FILE)
     model = open_model(run)
+    if flags and not model.familiarity:
+        raise InputError(
+            f"{run} holds no summary of its training images, so it cannot flag unfamiliar "
+            "pictures. Leave out --flags."
+        )
+    if not flags:
+        # Programs may count on a single output.
+        model = replace(model, familiarity=None)
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise InputError("Exporting needs ONNX. Run `pip install onnx onnxscript`.")
     try:
         with replacing(out) as temporary:
             temporary.touch()  # so that a folder that is not writable is found before the work
             program = _traced(model)
-            program.model.metadata_props.update(_metadata(model.card))
+            program.model.metadata_props.update(_metadata(model))
             program.save(temporary, external_data=False)
     except WriteError as error:
         if error.no_room:
@@ -76,7 +123,7 @@ def _traced(model: StoredModel) -> torch.onnx.ONNXProgram:
                 classifier,
                 (torch.zeros(2, *model.card.pipeline.size, 3, dtype=torch.uint8),),
                 input_names=["pictures"],
-                output_names=["probabilities"],
+                output_names=["probabilities", *["unfamiliar"] * bool(model.familiarity)],
                 dynamic_shapes=({0: "images"},),
                 opset_version=_OPSET,
                 dynamo=True,
@@ -92,7 +139,8 @@ def _traced(model: StoredModel) -> torch.onnx.ONNXProgram:
     return program
 
 
-def _metadata(card: ModelCard) -> dict[str, str]:
+def _metadata(model: StoredModel) -> dict[str, str]:
+    card = model.card
     about = {
         "format": FORMAT,
         "run_id": card.run_id,
@@ -103,6 +151,8 @@ def _metadata(card: ModelCard) -> dict[str, str]:
         "preprocess": card.pipeline.preprocess,
         "size": card.pipeline.size,
         "steps": _steps(card.pipeline),
+        "ungradable": _GRADABILITY.format(modality=card.pipeline.modality),
+        "unfamiliar": _FAMILIARITY if model.familiarity else None,
         "synthetic": card.synthetic,
         "use": "Research only. This is not a medical device.",
     }

@@ -10,6 +10,7 @@ from fedretina.core.ownership import first_bytes
 from fedretina.data.outputs import is_predictions_table
 
 _LARGEST_METADATA = 2**16
+_WITH_FLAGS = re.compile(rb'path,prediction(,p_[^,\r\n]*|,"p_([^"]|"")*")+,flag\r?\n')
 _MEDMNIST_ARRAYS = re.compile(r"(train|val|test)_(images|labels)\.npy")
 
 
@@ -17,6 +18,10 @@ _MEDMNIST_ARRAYS = re.compile(r"(train|val|test)_(images|labels)\.npy")
 class FileKind:
     name: str
     holds: Callable[[Path], bool]
+
+
+def _is_predicted(path: Path) -> bool:
+    return is_predictions_table(path) or bool(_WITH_FLAGS.match(first_bytes(path, 2**14)))
 
 
 def _is_exported(path: Path) -> bool:
@@ -42,7 +47,7 @@ def _is_medmnist(path: Path) -> bool:
     return bool(names) and all(map(_MEDMNIST_ARRAYS.fullmatch, names))
 
 
-PREDICTIONS_TABLE = FileKind("an earlier table of `predict`", is_predictions_table)
+PREDICTIONS_TABLE = FileKind("an earlier table of `predict`", _is_predicted)
 ONNX_FILE = FileKind("an earlier file of `export`", _is_exported)
 WEIGHTS_FILE = FileKind("an earlier file of `fetch weights`", _is_fetched_weights)
 MEDMNIST_FILE = FileKind("a MedMNIST file", _is_medmnist)

@@ -2,8 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -11,18 +12,20 @@ import numpy as np
 from fedretina.core.errors import InputError
 from fedretina.core.ownership import MAPS_INVENTORY, Inventory, in_the_way
 from fedretina.core.progress import Progress, silent
-from fedretina.core.records import Array
 from fedretina.core.storage import standing_in, writing_to
 from fedretina.data.dataset import Unlabelled, read_unlabelled
 from fedretina.data.manifest import Finding
 from fedretina.data.outputs import is_released_map
+from fedretina.features.verdicts import ungradable
 from fedretina.imaging.picture import Picture
 from fedretina.imaging.png import png_names
-from fedretina.learning.model import StoredModel, logits_of, probabilities_of
+from fedretina.learning.model import StoredModel, logits_of, probabilities_of, unfamiliar
+from fedretina.results.answers import UNFAMILIAR, Answers, about_ungradable
 from fedretina.results.folder import check_file_free, check_spared
 from fedretina.results.kinds import PREDICTIONS_TABLE
 from fedretina.results.model_file import open_model
-from fedretina.results.tables import prediction_table, write_csv
+from fedretina.results.tables import write_csv
+from fedretina.results.warnings import about_unfamiliar
 from fedretina.settings.commands import Predicting
 
 _SYNTHETIC = Finding("The model learnt from synthetic images, so it says nothing about real eyes.")
@@ -30,15 +33,18 @@ _DILUTED = Finding(
     "Each volume has the mean over all its frames, in which a small lesion can be lost. "
     "--frames central:N keeps to the middle ones."
 )
+_NEVER_UNFAMILIAR = Finding(
+    "This model flags no picture as unfamiliar, because it holds no summary of its training images."
+)
+_REFUSED = "[It|They] got no diagnosis; --answer-all gives one anyway."
+_ANSWERED = "[It|They] got a diagnosis all the same, which cannot be trusted."
 
 
 @dataclass(frozen=True)
 class Predictions:
-    # A path for each row of probabilities.
-    paths: list[str]
-    probabilities: Array
-    # What the model saw, which is more than the rows if volumes were averaged.
-    pictures: list[Picture]
+    answers: Answers
+    # What the model saw: no picture that was refused, and each frame of an averaged volume.
+    answered: list[Picture]
     findings: list[Finding]
 
 
@@ -57,14 +63,30 @@ def _scored(
         pipeline = model.card.pipeline.replace(precision=predicting.precision)
         model = replace(model, card=model.card.replace(pipeline=pipeline))
     pictures = found.pictures
-    probabilities = probabilities_of(logits_of(model, pictures, predicting.device, progress))
-    findings = [*[_SYNTHETIC] * model.card.synthetic, *found.findings]
-    each = Predictions([p.path for p in pictures], probabilities, pictures, findings)
-    if not predicting.per_volume:
-        return each
-    if not predicting.frames and any(picture.volume for picture in pictures):
-        each = replace(each, findings=[*each.findings, _DILUTED])
-    return _by_volume(each)
+    reasons = ungradable(pictures, model.card.pipeline.modality, progress)
+    gradable = np.array([reason is None for reason in reasons])
+    chosen = gradable | predicting.answer_all
+    answered = list(compress(pictures, chosen))
+    probabilities = np.full((len(pictures), len(model.card.classes)), np.nan)
+    logits = logits_of(model, answered, predicting.device, progress)
+    probabilities[chosen] = probabilities_of(logits)
+    far = np.zeros(len(pictures), bool)
+    far[chosen] = unfamiliar(model, answered)
+
+    flags = [str(reason or UNFAMILIAR * int(odd)) for reason, odd in zip(reasons, far, strict=True)]
+    answers = Answers([picture.path for picture in pictures], probabilities, flags)
+    findings = [
+        *[_SYNTHETIC] * model.card.synthetic,
+        *found.findings,
+        *about_ungradable(pictures, reasons, _ANSWERED if predicting.answer_all else _REFUSED),
+        *map(Finding, about_unfamiliar(far[gradable])),
+        *[_NEVER_UNFAMILIAR] * (predicting.flags and model.familiarity is None),
+    ]
+    if predicting.per_volume:
+        answers = answers.by_volume(pictures)
+        if not predicting.frames and any(picture.volume for picture in pictures):
+            findings.append(_DILUTED)
+    return Predictions(answers, answered, findings)
 
 
 def predict_to_csv(
@@ -85,9 +107,10 @@ def predict_to_csv(
     if explain:
         _check_map_names(explain, png_names(found.pictures), paths)
     predictions = _scored(model, found, predicting, progress)
-    write_csv(out, *prediction_table(predictions.paths, predictions.probabilities, model.card))
+    write_csv(out, *predictions.answers.table(model.card, flags=predicting.flags))
     if explain:
-        _write_maps(model, predictions.pictures, explain, predicting.device, progress)
+        refused = set(found.pictures).difference(predictions.answered)
+        _write_maps(model, found.pictures, refused, explain, predicting.device, progress)
     return predictions
 
 
@@ -110,7 +133,12 @@ def _check_map_names(folder: Path, names: Sequence[str], inputs: Sequence[Path])
 
 
 def _write_maps(
-    model: StoredModel, pictures: Sequence[Picture], folder: Path, device: str, progress: Progress
+    model: StoredModel,
+    pictures: Sequence[Picture],
+    refused: Set[Picture],
+    folder: Path,
+    device: str,
+    progress: Progress,
 ) -> None:
     """They are drawn aside, so that the inventory knows each before it is in place."""
     from fedretina.results.explanation import write_explanations
@@ -119,16 +147,8 @@ def _write_maps(
         folder.mkdir(parents=True, exist_ok=True)
         aside = tempfile.TemporaryDirectory(prefix=".fedretina-", dir=folder)
     with aside, standing_in(Path(aside.name), folder):
-        maps = write_explanations(model, pictures, Path(aside.name), device, progress)
+        maps = write_explanations(model, pictures, Path(aside.name), device, progress, refused)
         Inventory(folder, MAPS_INVENTORY).add((path.name, path) for path in maps)
         with writing_to(folder):
             for path in maps:
                 path.replace(folder / path.name)
-
-
-def _by_volume(each: Predictions) -> Predictions:
-    rows: dict[str, list[int]] = {}
-    for row, picture in enumerate(each.pictures):
-        rows.setdefault(picture.volume or picture.path, []).append(row)
-    means = np.array([each.probabilities[own].mean(axis=0) for own in rows.values()])
-    return replace(each, paths=list(rows), probabilities=means)

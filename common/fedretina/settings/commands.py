@@ -29,6 +29,10 @@ class Predicting(Decoding):
     per_volume: bool = Field(
         False, description="One row for a volume, with the mean over its frames."
     )
+    flags: bool = Field(
+        False, description="Add the column flag: empty, unfamiliar, or why it is ungradable."
+    )
+    answer_all: bool = Field(False, description="Give ungradable pictures a class too.")
 
 
 class Scoring(Reading):

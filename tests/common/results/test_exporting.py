@@ -1,7 +1,9 @@
 """Exported files in ONNX Runtime, against `predict` in float32."""
 
 import json
+import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,12 @@ import pytest
 import timm
 
 from clinic_files import identify
+from fedretina import api
+from fedretina.features.cache import FeatureCache, samples_of
 from fedretina.imaging.preprocess import network_inputs
+from fedretina.learning.familiarity import Familiarity
+from fedretina.learning.model import logits_of, unfamiliar
+from fedretina.results import exporting
 from fedretina.results.model_file import open_model
 from fedretina.settings.pipeline import CLEAN
 from fedretina.synthetic.fundus_folder import write_fundus_folder
@@ -35,7 +42,7 @@ def exported_like_predict(cli, run, images, tmp_path):
     expected = table[[f"p_{name}" for name in about["classes"]]].to_numpy()
     assert np.ptp(expected, axis=0).max() > 1e-3
     for count in (1, len(pixels)):
-        (found,) = session.run(["probabilities"], {"pictures": pixels[:count]})
+        (found,) = session.run(None, {"pictures": pixels[:count]})
         np.testing.assert_allclose(found, expected[:count], atol=1e-4)
     return about
 
@@ -44,6 +51,37 @@ def test_an_oct_head(cli, oct_run, oct_sites, tmp_path):
     about = exported_like_predict(cli, oct_run, sorted(oct_sites[0].glob("*/*"))[::7], tmp_path)
     assert (about["format"], about["task"], about["threshold"]) == (1, "oct", None)
     assert (about["preprocess"], about["size"], about["synthetic"]) == ("retina", [160, 320], True)
+    assert about["unfamiliar"] is None
+    (call,) = re.findall(r"fedretina\.api\.(\w+)\(image, 'oct'\)", about["ungradable"])
+    assert getattr(api, call)(np.zeros((99, 99), np.uint8), "oct") == "blank"
+
+
+@pytest.mark.parametrize("directions", [0, 5])
+def test_flags_add_an_output_that_marks_what_predict_does(
+    cli, oct_sites, tmp_path, monkeypatch, directions
+):
+    plain = random_model(tmp_path, "test_resnet")
+    pictures = identify(sorted(oct_sites[0].glob("*/*"))[:20])
+    logits_of(plain, pictures, "cpu")
+    rows = FeatureCache(plain.backbone, plain.card.pipeline).rows(samples_of(pictures), "blocks")
+    features = rows.take(slice(None))
+    familiarity = Familiarity(
+        mean=features.mean(axis=0),
+        scale=features.std(axis=0) + 1e-3,
+        directions=np.linalg.svd(features).Vh[:directions],
+        variances=np.arange(directions + 1.0, 0, -1),
+    )
+    limit = float(np.median(familiarity.distances(rows)))
+    model = replace(plain, familiarity=familiarity.replace(limit=limit))
+    status, _, errors = cli("export", tmp_path, "--flags", "--out", tmp_path / "a.onnx")
+    assert (status, "Leave out --flags" in errors) == (2, True)
+
+    monkeypatch.setattr(exporting, "open_model", lambda _: model)
+    pixels = np.stack([network_inputs(each, model.card.pipeline, [CLEAN])[0] for each in pictures])
+    assert cli("export", tmp_path, "--flags", "--out", tmp_path / "a.onnx")[0] == 0
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    (flagged,) = session.run(["unfamiliar"], {"pictures": pixels})
+    assert (list(flagged), flagged.sum()) == (list(unfamiliar(model, pictures)), 10)
 
 
 def test_a_fully_tuned_fundus_model(cli, tmp_path):

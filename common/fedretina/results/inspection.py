@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,18 @@ from fedretina.data.dataset import read_dataset, volumes_in
 from fedretina.data.flaws import Group, splits_of
 from fedretina.data.manifest import SPLITS, Entry, Finding, Manifest
 from fedretina.data.splits import SPLIT_NAMES
+from fedretina.features.verdicts import ungradable
+from fedretina.results.answers import about_ungradable, with_reasons
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Splitting
+from fedretina.settings.tasks import TASKS
 
 FORMAT = 1
+
+_LEFT_IN = (
+    "`predict` would refuse [it|them]. Training leaves [it|them] in, unless --skip-ungradable."
+)
+_LEFT_OUT = "[It is|They are] left out of these counts, as of training with --skip-ungradable."
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,17 @@ def inspect_data(
     """Decodes every image. What would stop training, but not this report, is a finding."""
     lenient = reading.replace(skip_unreadable=True, frames=reading.frames or "all")
     dataset = read_dataset(root, lenient, splitting, progress, sizes=True)
-    findings = [*dataset.findings, *_gaps(dataset.manifest, splitting)]
+    pictures = dataset.manifest.pictures()
+    reasons = ungradable(pictures, TASKS[splitting.task].modality, progress)
+    manifest, skip = dataset.manifest, reading.skip_ungradable
+    if skip:
+        gradable = compress(manifest.entries, (reason is None for reason in reasons))
+        manifest = manifest.replace(entries=tuple(gradable))
+    findings = [
+        *dataset.findings,
+        *about_ungradable(pictures, reasons, _LEFT_OUT if skip else _LEFT_IN),
+        *_gaps(manifest, splitting),
+    ]
     if dataset.screening.unreadable and not reading.skip_unreadable:
         findings.append(Finding("Training stops at unreadable files, unless --skip-unreadable."))
     if not reading.frames and (volumes := volumes_in(dataset.files)):
@@ -41,18 +60,21 @@ def inspect_data(
                 "Training needs --frames central:N or --frames all."
             )
         )
-    entries, flaws, classes = dataset.manifest.entries, dataset.flaws, splitting.classes
+    entries, flaws, classes = manifest.entries, dataset.flaws, splitting.classes
     size_of = {picture.digest: file.size for file, _ in dataset.files for picture in file.pictures}
     sizes = Counter(size_of[entry.picture.digest] or (0, 0) for entry in entries)
     document = {
         "format": FORMAT,
         **_counts(entries, classes),
-        "splits": {split: _counts(dataset.manifest.of_split(split), classes) for split in SPLITS},
+        "splits": {split: _counts(manifest.of_split(split), classes) for split in SPLITS},
         "sizes": [{"width": w, "height": h, "images": n} for (w, h), n in sizes.most_common()],
         "synthetic": any(entry.picture.synthetic for entry in entries),
         "unreadable": [
             {"path": path, "reason": reason}
             for path, reason in sorted(dataset.screening.unreadable.items())
+        ],
+        "ungradable": [
+            {"path": path, "reason": reason} for path, reason in with_reasons(pictures, reasons)
         ],
         "duplicates": [_paths(group) for group in flaws.duplicates],
         "conflicts": [
