@@ -15,6 +15,11 @@ def inspected(cli, *arguments):
     return json.loads(output)
 
 
+def besides_ungradable(lines):
+    """The tiny pictures of these tests are all ungradable."""
+    return [line for line in lines if "ungradable" not in line.lower()]
+
+
 def stems(paths):
     return sorted(Path(path).stem for path in paths)
 
@@ -73,15 +78,15 @@ def test_a_splits_folder_without_images_is_named(cli, tmp_path, image, folder, o
     report = inspected(cli, tmp_path)
     (warning,) = (each for each in report["warnings"] if "folder holds no" in each)
     assert warning.startswith(f"The {split} folder")
-    assert report["details"] == [f"Without images: {tmp_path / folder}"]
+    assert besides_ungradable(report["details"]) == [f"Without images: {tmp_path / folder}"]
 
 
 def test_a_split_that_stays_empty_is_named_unless_that_was_asked_for(cli, tmp_path):
     write_images(tmp_path, "test/CNV/CNV-1-1.png", "train/DME/DME-2-1.png", "train/DME/2/val/a.png")
     write_images(tmp_path, "train/DME/DME-3-1.png")
     (tmp_path / "train/DME/test").mkdir()
-    assert inspected(cli, tmp_path, "--val-fraction", 0)["warnings"] == []
-    assert inspected(cli, tmp_path, "--val-fraction", 1e-9)["warnings"] == [
+    assert besides_ungradable(inspected(cli, tmp_path, "--val-fraction", 0)["warnings"]) == []
+    assert besides_ungradable(inspected(cli, tmp_path, "--val-fraction", 1e-9)["warnings"]) == [
         "No image is in the validation set. Add patients, or raise --val-fraction."
     ]
 

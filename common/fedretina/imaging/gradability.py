@@ -11,12 +11,13 @@ import cv2
 
 from fedretina.core.records import Array
 from fedretina.imaging import fundus_signs, oct_signs
+from fedretina.imaging.borders import unframed
 from fedretina.imaging.decode import read_pixels
 from fedretina.imaging.picture import Picture
 from fedretina.settings.pipeline import Modality
 
 # Raise this with any change to the signs, limits or reasons: cached verdicts then go unused.
-VERSION = 1
+VERSION = 2
 
 _SHORTEST_SIDE = 48
 _MOST_DOUBT = 1.5
@@ -46,8 +47,8 @@ def why_ungradable(pixels: Array, modality: Modality) -> Reason | None:
     if cv2.meanStdDev(cv2.resize(pixels, (64, 64)))[1].max() < 1:
         return Reason.BLANK
     if modality == "fundus":
-        return _of_photograph(fundus_signs.measure(pixels))
-    return _of_scan(oct_signs.measure(pixels))
+        return _of_photograph(fundus_signs.measure(unframed(pixels)))
+    return _of_scan(oct_signs.measure(unframed(pixels)))
 
 
 def _of_photograph(signs: fundus_signs.Signs) -> Reason | None:
@@ -64,10 +65,11 @@ def _of_photograph(signs: fundus_signs.Signs) -> Reason | None:
         + _doubt(signs.over_edges, 0.27, 0.15)
         + _doubt(signs.over_grain, 8, 4)
     )
+    # Vessels show in green. A dim photograph passes if they have their usual contrast.
+    dim = signs.highlight < 160 and signs.green < 56 and signs.vessels < 2
     return _first(
         (max(colour) < 1.03 * min(colour) or signs.blue > 1.4 * signs.red, Reason.NOT_A_FUNDUS),
-        # Vessels show in green. A dim photograph passes if they have their usual contrast.
-        (signs.green < 20 or (signs.highlight < 128 and signs.vessels < 2), Reason.TOO_DARK),
+        (signs.green < 20 or dim, Reason.TOO_DARK),
         (signs.green > 225 or (min(colour) > 170 and signs.vessels < 2), Reason.WASHED_OUT),
         (signs.roughness > 0.14 or signs.motley > 0.25, Reason.NOT_A_FUNDUS),
         (signs.blood < 1.03 and signs.vessels >= 0.8, Reason.NOT_A_FUNDUS),
@@ -86,19 +88,21 @@ def _of_scan(signs: oct_signs.Signs) -> Reason | None:
         + _doubt(signs.upright, 1.3, 0.9)
         + _doubt(signs.sharpness, 1.5, 2.2)
         + _doubt(signs.thickness, 0.33, 0.55)
-        + _doubt(signs.lumpy, 1.7, 2.5)
+        # The thinner the band, the more of it lies between two columns.
+        + _doubt(signs.lumpy * min(1, signs.thickness / 0.15), 1.7, 2.5)
     )
     vague = (
         _doubt(signs.humps, 1.1, 1)
         + _doubt(signs.layers, 0.025, 0.008)
         + _doubt(signs.sharpness, 0.16, 0.08)
     )
-    faint = signs.contrast < 22 or signs.contrast < signs.ground - 40
+    # Some scanners show their noise floor as a middle grey.
+    faint = signs.contrast < max(22, signs.ground - 85)
     return _first(
         (signs.colour > 0.4 and not faint, Reason.NOT_A_SCAN),
         (signs.pale > 0.5 and not faint, Reason.INVERTED),
         (signs.banded < 0.6 or signs.filled > 0.15 or signs.bands > 2.3, Reason.NOT_A_SCAN),
-        (faint, Reason.TOO_DARK if signs.ground < 40 else Reason.WASHED_OUT),
+        (faint or signs.ground > 135, Reason.TOO_DARK if signs.ground < 40 else Reason.WASHED_OUT),
         (signs.thickness > 0.7, Reason.NOT_A_SCAN),
         (signs.sharpness < 0.08, Reason.BLURRED),
         (signs.upright < 0.65, Reason.UPSIDE_DOWN),

@@ -77,7 +77,7 @@ def measure(pixels: Array) -> Signs:
     return Signs(
         ground=ground,
         contrast=contrast,
-        pale=float(np.mean(grey > 0.6 * grey.max())),
+        pale=float(np.mean(grey > max(0.6 * grey.max(), 0.4 * grey.max() + 0.6 * low))),
         colour=_saturation(small, bright),
         banded=float(np.mean(peaks - np.maximum(*darkest) > 0.3 * contrast)),
         filled=float(np.mean(bright.mean(axis=0) > 0.7)),
