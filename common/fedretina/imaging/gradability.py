@@ -36,8 +36,10 @@ class Reason(StrEnum):
 
 
 def pixels_to_judge(picture: Picture, modality: Modality) -> Array:
-    """A photograph's JPEG may come at a fraction of its size, which is all that the signs use."""
-    return read_pixels(picture, fundus_signs.SIDE if modality == "fundus" else None)
+    """As a model gets them, but a photograph at no more than the size that the signs use."""
+    if modality == "fundus":
+        return read_pixels(picture, fundus_signs.SIDE)
+    return read_pixels(picture, brighten=True)
 
 
 def why_ungradable(pixels: Array, modality: Modality) -> Reason | None:
