@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from benchmarks.other_devices import DEVICES, blurred, exposed
+from benchmarks.other_devices import DEVICES, blurred, exposed, sized
 from benchmarks.wrong_pictures import wrong_pictures
 from hypothesis import given
 from hypothesis import strategies as st
@@ -116,6 +116,6 @@ def test_real_photographs_are_too_dark_below_half_their_brightness(real, gain):
 
 def test_real_scans_are_refused_turned_inverted_or_beside_a_photograph(real):
     for scan, photograph in zip(real["oct"], real["fundus"], strict=True):
-        panel = np.pad(photograph[..., 1], ((0, len(scan)), (0, 0)))[: len(scan)]
+        panel = sized(photograph[50:310, 130:390, 1], len(scan))
         for wrong in (scan.T, ~scan, np.hstack([panel, scan])):
             assert why_ungradable(wrong, "oct")

@@ -102,7 +102,7 @@ def _of_scan(signs: oct_signs.Signs) -> Reason | None:
     faint = signs.contrast < max(22, signs.ground - 85)
     return _first(
         (signs.colour > 0.4 and not faint, Reason.NOT_A_SCAN),
-        (signs.pale > 0.5 and not faint, Reason.INVERTED),
+        (signs.pale > 0.5 and (signs.filled > 0.5 or not faint), Reason.INVERTED),
         (signs.banded < 0.6 or signs.filled > 0.15 or signs.bands > 2.3, Reason.NOT_A_SCAN),
         (faint or signs.ground > 135, Reason.TOO_DARK if signs.ground < 40 else Reason.WASHED_OUT),
         (signs.thickness > 0.7, Reason.NOT_A_SCAN),
