@@ -61,10 +61,10 @@ def test_a_run_on_a_damaged_cache_equals_a_clean_one(
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_arrays_are_unpacked_again(cli, path, tmp_path, empty_cache, damage):
     write_medmnist(archive := tmp_path / "octmnist.npz", {"train": [0, 1, 2, 3]})
-    assert cli("predict", path, archive, "--out", tmp_path / "clean.csv")[0] == 0
+    assert cli("predict", path, archive, "--answer-all", "--out", tmp_path / "clean.csv")[0] == 0
     DAMAGES[damage](next(empty_cache.rglob("*train_images.npy")))
     shutil.rmtree(empty_cache / "features")
-    assert cli("predict", path, archive, "--out", tmp_path / "again.csv")[0] == 0
+    assert cli("predict", path, archive, "--answer-all", "--out", tmp_path / "again.csv")[0] == 0
     assert (tmp_path / "again.csv").read_text() == (tmp_path / "clean.csv").read_text()
 
 

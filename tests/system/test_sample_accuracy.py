@@ -19,7 +19,8 @@ def test_the_papers_recipe_learns_once_standardised(
     assert (test["n"], metrics(run)["synthetic"]) == (395, False)
     assert test["accuracy"] >= 0.83
 
-    assert cli("predict", run, sample_data / "kermany/test", "--out", tmp_path / "p.csv")[0] == 0
+    scans = sample_data / "kermany/test"
+    assert cli("predict", run, scans, "--answer-all", "--out", tmp_path / "p.csv")[0] == 0
     rows = pd.read_csv(tmp_path / "p.csv")
     assert (rows.path.str.split("/").str[-2] == rows.prediction).mean() == test["accuracy"]
 

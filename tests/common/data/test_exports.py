@@ -37,7 +37,8 @@ def test_a_task_uses_its_own_kind_and_names_the_rest(cli, tmp_path, task, label,
     report = json.loads(cli("inspect", tmp_path, "--task", task, "--json")[1])
     assert (report["images"], report["unreadable"]) == (len(used), [])
     assert any(note.startswith(f"{11 - len(used)} DICOM files") for note in report["warnings"])
-    named = {Path(line.split(": ")[1]).name for line in report["details"]}
+    left_out = [line for line in report["details"] if not line.startswith("Ungradable")]
+    named = {Path(line.split(": ")[1]).name for line in left_out}
     assert named == set(EXPORT) - used
 
 
