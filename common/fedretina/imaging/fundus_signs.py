@@ -51,8 +51,11 @@ def measure(pixels: Array) -> Signs:
     dark, bright = (_lines(planes[1], sign).take(sample) for sign in (1, -1))
     vessels = _strongest(dark)
     in_red = _strongest(_lines(planes[0], 1).take(sample))
+    red, green, blue = median.tolist()
     return Signs(
-        *median.tolist(),
+        red=red,
+        green=green,
+        blue=blue,
         highlight=_quantile(colours.max(axis=0), 0.995),
         vessels=vessels,
         over_bright_lines=vessels / _strongest(bright),
@@ -70,7 +73,7 @@ def _field(rgb: Array) -> tuple[Array, Array]:
     corners = sorted(small[[0, 0, -1, -1], [0, -1, 0, -1]].tolist(), key=max)
     # A crop may leave a single black corner. Without one, the surround may be grey or white.
     surround = corners[0 if max(corners[0]) < _BRIGHTEST_BLACK else 2]
-    apart = np.maximum.reduce(cv2.split(cv2.absdiff(small, (*surround, 0))))
+    apart = np.maximum.reduce(cv2.split(cv2.absdiff(small, np.full_like(small, surround))))
     lit = (apart > max(2, apart.mean() / 5)).astype(np.uint8)
     outlines, _ = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     hull = max(map(cv2.convexHull, outlines), key=cv2.contourArea, default=None)
