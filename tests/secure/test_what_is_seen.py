@@ -123,5 +123,5 @@ def test_masked_replicates_are_not_those_that_the_seed_gives(sites):
     plain, masked = (
         metrics(sites.runs[level][0])["sites"]["large"] for level in ("open", "masked")
     )
-    assert masked["loss"] == pytest.approx(plain["loss"])
-    assert masked["intervals"]["loss"] != pytest.approx(plain["intervals"]["loss"], rel=1e-6)
+    assert masked["confusion"] == plain["confusion"]
+    assert masked["intervals"]["accuracy"] != plain["intervals"]["accuracy"]

@@ -123,7 +123,8 @@ class SiteFolder:
     def trust(self, policy: Policy) -> Trust:
         roster = self.roster()
         return Trust(
-            key=self.key(),
+            # A preview needs none, and `site up` does not start without.
+            key=self.key() if self.key_file.exists() else None,
             federation=self.kit().fingerprint,
             pinned=roster.keys_of(policy.role) if roster else None,
             secure_sums=policy.secure_sums,

@@ -138,7 +138,9 @@ def _walk(
             yield path
         elif child.is_dir():
             if not (child.name.endswith(".partial") and is_workspace(path)):
-                entered.append(path)
+                # A study's `runs/test_resnet-…` is no split of the data.
+                if not any(name.startswith(f"{path}{os.sep}") for name in outputs):
+                    entered.append(path)
                 yield from _walk(path, entered, (*ancestors, real), outputs)
         elif child.is_file():
             yield path

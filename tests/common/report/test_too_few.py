@@ -67,8 +67,8 @@ def test_faults_are_judged_only_by_figures_with_enough_cases(
     assert re.search(opening, opening_of(folder))
     assert "There are too few cases to tell what the faults do" in text_of(folder)
     for name in ("sites", "groups"):
-        assert "AUC low" not in table(folder, name)
-        assert not table(folder, f"{name}-by-shift").filter(like="low").size
+        assert table(folder, name)["AUC low"].isna().all()
+        assert table(folder, f"{name}-by-shift").filter(like="low").isna().all(axis=None)
 
 
 @pytest.mark.parametrize(

@@ -121,8 +121,10 @@ def test_an_imported_model_is_evaluated_and_replaced_only_when_asked(cli, scans,
     assert cli("evaluate", tmp_path / "run", scans, "--out", tmp_path / "scored")[0] == 0
     assert json.loads((tmp_path / "scored" / "metrics.json").read_text())["test"]["n"] == 4
     weights = (tmp_path / "w").rename(tmp_path / "run" / "w")
-    assert cli("import", weights, *command[2:], "--overwrite")[0] == 2
+    assert cli("import", weights, *command[2:], "--overwrite")[0] == 0
     assert weights.exists()
+    own = tmp_path / "run" / "model.safetensors"
+    assert "This command reads" in cli("import", own, *command[2:], "--overwrite")[2]
 
 
 @pytest.mark.parametrize(
