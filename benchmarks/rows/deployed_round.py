@@ -55,7 +55,7 @@ def measure(bench: Bench) -> Result:
         "recipe. Coordinator and sites share the machine. The first round does not count: "
         f"fedretina runs {ROUNDS} and the baseline {PEER_ROUNDS}, with Flower's default polling. "
         "fedretina has filled its cache before the first round. In each round it also validates, "
-        "masks its sums, saves a checkpoint and writes audit logs, over TLS with site "
+        "saves a checkpoint and writes audit logs, over TLS with site "
         "authentication, and the baseline does none of that.",
         comparisons=[
             Comparison(
@@ -91,7 +91,7 @@ def _fedretina(bench: Bench, folders: Sequence[Path], sizes: dict[str, int]) -> 
     """The seconds of a round, and the peak memory of a site's executor."""
     home = bench.new_folder()
     with deployed(home, folders) as fedretina:
-        recipe = ["--preset", "oct-paper", "--fraction", 1, "--rounds", ROUNDS]
+        recipe = ["--preset", "oct-paper", "--fraction", 1, "--rounds", ROUNDS, "--no-secure-sums"]
         fedretina("federation", "run", "train", *recipe, "--out", "run")
         executor = peak_resident("fedretina_client.flower.executor")
     if (trained := training_images(home / "run")) != sizes:
