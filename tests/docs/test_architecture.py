@@ -87,4 +87,6 @@ def test_a_task_a_strategy_and_a_request_from_plugins_work_in_a_deployment(
     local = federate(tmp_path, oct_sites[:1], clients=1, min_patients=5, **options)
     assert_same_model(tmp_path / "run", local)
     shown = cli("site", "preview", "--folder", site.path)[1]
-    assert re.search(r"ClassSums.*\n.*\n +totals +2 × 1,664 numbers +each feature", shown)
+    assert re.search(
+        r"ClassSums.*\n.*only the sum.*\n.*\n +totals +2 × 1,664 numbers +each feature", shown
+    )
