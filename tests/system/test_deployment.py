@@ -265,7 +265,7 @@ def test_a_run_killed_in_round_3_resumes_to_the_same_model(
 
     status, output = federation.run(*arguments, "--resume")
     assert status == 0, output
-    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, **options))
+    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, secure_sums=True, **options))
     # It went on under the same id, and repeated only the round that was cut short.
     assert len(federation.requests("north", "Prepare")) == 2
     assert len(federation.requests("north", kind)) <= 6 + 1 + (kind == "Step")

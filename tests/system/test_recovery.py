@@ -47,7 +47,7 @@ def test_a_power_cut_at_the_coordinator_in_round_3(federation, oct_sites, tmp_pa
     federation.up()
     status, output = federation.run(*arguments, "--resume")
     assert status == 0, output
-    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, **options))
+    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, secure_sums=True, **options))
     assert len(federation.requests("north", "Prepare")) == 2
 
 
@@ -80,7 +80,7 @@ def test_a_pinned_run_is_killed_at_each_kind_of_step_and_resumed(pinned, oct_sit
     status, output = pinned.run(*arguments)
     assert status == 0, output
     assert metrics(tmp_path / "run")["privacy"]["level"] == "pinned"
-    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, **options))
+    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, secure_sums=True, **options))
 
 
 def test_a_superlink_that_dies_is_restarted_and_the_run_says_how_to_go_on(federation, tmp_path):
@@ -102,7 +102,7 @@ def test_a_site_still_busy_with_a_killed_run_joins_the_resumed_one(federation, o
         federation.kill("run")
         run = federation.start_run_until("north", "Prepare", 2, *arguments, "--resume")
     assert run.wait() == 0, federation.log("run")
-    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, **options))
+    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, secure_sums=True, **options))
 
 
 def test_a_site_that_restarts_at_once_is_asked_again(federation, oct_sites, tmp_path):
@@ -114,7 +114,7 @@ def test_a_site_that_restarts_at_once_is_asked_again(federation, oct_sites, tmp_
     federation.site_up("west")
     assert run.wait() == 0, federation.log("run")
     assert "not let in" not in federation.log("west")
-    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, **options))
+    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, secure_sums=True, **options))
 
 
 # Python runs this in each of the site's processes. The SuperNode then ends once, between
@@ -149,7 +149,7 @@ def test_a_site_that_dies_during_an_upload_is_asked_again(federation, oct_sites,
     run = federation.start_run("train", *as_flags(options), "--out", tmp_path / "run")
     assert run.wait(120) == 0, federation.log("run")
     assert (tmp_path / "ended").exists()
-    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, **options))
+    assert_same_model(tmp_path / "run", federate(tmp_path, oct_sites, secure_sums=True, **options))
 
 
 def test_an_executor_that_dies_is_restarted(federation, tmp_path):
