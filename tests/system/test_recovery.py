@@ -33,13 +33,11 @@ def federation(oct_sites, oct_run, tmp_path_factory):
         yield federation
 
 
-@pytest.mark.parametrize(
-    ("strategy", "kind"), [("fedprox", "Step"), ("scaffold", "Step"), ("exact", "Probe")]
-)
-def test_a_power_cut_at_the_coordinator_in_round_3(federation, oct_sites, tmp_path, strategy, kind):
-    options = SIX_ROUNDS | {"strategy": strategy}
+def test_a_power_cut_at_the_coordinator_in_round_3(federation, oct_sites, tmp_path):
+    """With the strategy that keeps the most state. test_deployment.py resumes each of them."""
+    options = SIX_ROUNDS | {"strategy": "scaffold"}
     arguments = ["train", *as_flags(options), "--out", tmp_path / "run"]
-    federation.start_run_until("north", kind, 3, *arguments)
+    federation.start_run_until("north", "Step", 3, *arguments)
     federation.kill("run")
     federation.kill("coordinator")
     assert "is not up" in federation.run(*arguments, "--resume")[1]
