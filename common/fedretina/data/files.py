@@ -127,6 +127,9 @@ def _walk(
         raise DataError(f"Cannot list {folder}: {error.strerror}.") from None
     if own := outputs_in(folder, [child.name for child in children], given=not ancestors):
         outputs |= {str(folder / name) for name in own}
+    # A result's folder, such as `test_run`, is no split of the data.
+    if ancestors and not outputs:
+        entered.append(folder)
     for child in children:
         if child.name.startswith((".", "~$")) or child.name.lower() in _CLUTTER:
             continue
@@ -138,9 +141,6 @@ def _walk(
             yield path
         elif child.is_dir():
             if not (child.name.endswith(".partial") and is_workspace(path)):
-                # A study's `runs/test_resnet-…` is no split of the data.
-                if not any(name.startswith(f"{path}{os.sep}") for name in outputs):
-                    entered.append(path)
                 yield from _walk(path, entered, (*ancestors, real), outputs)
         elif child.is_file():
             yield path
