@@ -150,6 +150,9 @@ class RunAtSite:
     def second_moments(self) -> bool:
         return prepared.open_prepared(self.folder).second_moments
 
+    def approved_recipe(self) -> Recipe:
+        return prepared.read_frozen(self.folder).recipe
+
     def begin(self, recipe: Recipe, fingerprint: str) -> tuple[Manifest, str]:
         site = self.site
         backbone = pretrained(recipe.model, site.weights(recipe.model), download=False)

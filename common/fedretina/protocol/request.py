@@ -77,6 +77,9 @@ class SiteRun(Protocol):
     def cache(self) -> FeatureCache: ...
     @property
     def second_moments(self) -> bool: ...
+    def approved_recipe(self) -> Recipe:
+        """Unlike `recipe` it opens no weights, which may have moved before a run is resumed."""
+
     def begin(self, recipe: Recipe, fingerprint: str) -> tuple[Manifest, str]:
         """Freezes the manifest and fills the cache. Gives the manifest, and a hash of it."""
 

@@ -83,7 +83,7 @@ class Prepare(Request[Inventory]):
 
     def permit(self, policy: Policy, site: SiteRun) -> None:
         permit_recipe(policy, self.recipe)
-        same = not site.approved or site.recipe == self.recipe
+        same = not site.approved or site.approved_recipe() == self.recipe
         require(same, "recipe", "The run was approved with other settings.")
 
     def particulars(self) -> Json:
