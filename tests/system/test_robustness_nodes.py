@@ -25,7 +25,7 @@ def test_three_nodes_give_what_one_site_with_all_the_images_gives(
         shutil.copytree(folder, everything, dirs_exist_ok=True)
     labels = pd.concat(pd.read_csv(folder / "labels.csv") for folder in fundus_sites)
     labels.to_csv(everything / "labels.csv", index=False)
-    # Apart from its run folder, the model leaves no image out on either side.
+    # Even apart from its run folder, the model's own training images are left out on both sides.
     model_file = tmp_path / shutil.copy(fundus_run / "model.safetensors", tmp_path)
     assert cli("robustness", model_file, everything, "--out", tmp_path / "one")[0] == 0
 
@@ -46,14 +46,16 @@ def test_three_nodes_give_what_one_site_with_all_the_images_gives(
         0
     ].values()
     views = robustness_views(model.card, RobustnessSettings())
-    assert three["test"]["n"] == len(labels)
+    assert three["test"]["n"] == one["test"]["n"] < len(labels)
+    assert three["privacy"]["level"] == "masked"
     for view, logits in zip(
         views, logits_by_view(model, manifest.pictures(), views, "cpu"), strict=True
     ):
         pooled, whole = three["shifts"][view.shift], one["shifts"][view.shift]
         for key in ("auc", "ece_sweep"):
-            assert pooled[key] == pytest.approx(whole[key], abs=1e-9)
-            assert pooled["intervals"][key] == pytest.approx(whole["intervals"][key], abs=1e-9)
+            assert pooled[key] == pytest.approx(whole[key], abs=1e-5)
+            # Under masks each site draws its replicates from a secret of its own.
+            assert pooled["intervals"][key] == pytest.approx(whole["intervals"][key], abs=0.06)
         raw = roc_auc_score(labels_of(manifest.entries), probabilities_of(logits)[:, 1])
         assert pooled["auc"] == pytest.approx(raw, abs=1e-3)
         assert three["sites"]["healthy"]["shifts"][view.shift]["auc"] is None
