@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import cast, get_args
@@ -31,7 +31,7 @@ from fedretina.settings.fields import validated
 from fedretina.settings.pipeline import CLEAN, SIDE, Modality, View
 from fedretina.settings.reading import Decoding
 from fedretina.settings.recipe import Labelling
-from fedretina.settings.tasks import TASKS
+from fedretina.settings.tasks import TASKS, Task
 
 __all__ = [
     "InputError",
@@ -146,7 +146,7 @@ def add_task(
     _check_new(name, TASKS, modality)
     like = TASKS["oct" if modality == "oct" else "dr"]
     checked = validated(Labelling, {"classes": classes}, str).classes
-    TASKS[name] = replace(like, classes=checked, synonyms=dict(synonyms or {}))
+    TASKS[name] = Task(checked, modality, like.preprocess, like.pooling, dict(synonyms or {}))
 
 
 def _check_new(name: str, taken: Collection[str], modality: str) -> None:

@@ -3,9 +3,10 @@
 import json
 import platform
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -40,13 +41,31 @@ class Figures(Record):
     ece: Figure = None
     ece_sweep: Figure = None
     brier: Figure = None
-    loss: Figure
+    loss: Figure = None
     # By class, if there are more than two.
     sensitivity: Figure | dict[str, Figure] = None
     specificity: Figure | dict[str, Figure] = None
+    # Of grades.
+    kappa: Figure = None
+    # Of two classes. The rates hold at `prevalence`, and the two counts are these images' own.
+    prevalence: Figure = None
+    ppv: Figure = None
+    npv: Figure = None
+    referrals_per_1000: Figure = None
+    missed_per_1000: Figure = None
+    missed: int | None = None
+    false_alarms: int | None = None
+    calibration_slope: Figure = None
+    calibration_intercept: Figure = None
     confusion: list[list[int]] | None = None
     intervals: dict[str, Interval | dict[str, Interval]] | None = None
     curves: Json | None = None
+    # Of more than two classes: the figures of two, for whether an image needs referral.
+    referral: "Figures | None" = None
+    # The same for eyes and patients, each by its worst image. Grades add their own confusion.
+    eyes: "Figures | None" = None
+    patients: "Figures | None" = None
+    grade_confusion: list[list[int]] | None = None
     # How many of the images `predict` would refuse, and the figures on the rest.
     ungradable: int | None = None
     gradable: "Figures | None" = None
@@ -67,6 +86,9 @@ class Figures(Record):
 class Subset(Figures):
     """The figures of one site, or of one group."""
 
+    # Of a group.
+    column: str | None = None
+    value: str | None = None
     # By split, then by class.
     images: dict[str, dict[str, int]] | None = None
     # The minimum that the site enforced; None if it does not say.
@@ -96,6 +118,57 @@ class Privacy(Record):
         return f"Privacy level: {self.explained()}"
 
 
+class Referral(Record):
+    """The question that the threshold decides, and how the threshold came about."""
+
+    # The classes that need referral, and what that means in words.
+    classes: tuple[str, ...]
+    meaning: str
+    # `predicted-class` has no threshold. None if nothing tells.
+    rule: (
+        Literal["youden", "target-sensitivity", "target-specificity", "given", "predicted-class"]
+        | None
+    )
+    target: float | None = None
+    # The prevalence that was stated, if any.
+    prevalence: float | None = None
+
+
+class Exclusion(Record):
+    reason: str
+    meaning: str
+    n: int
+
+
+class FlowTable(Record):
+    """`files` + `extra_frames` − the exclusions = the images of all splits."""
+
+    files: int
+    extra_frames: int
+    exclusions: tuple[Exclusion, ...]
+    # By split.
+    images: dict[str, int]
+    patients: dict[str, int]
+
+
+class Origin(Record):
+    """Where a model came from. It holds names, and no path."""
+
+    date: str
+    weights: str
+    # The folders or, in a deployment, the sites.
+    datasets: tuple[str, ...]
+    # One site with all images; one folder dealt to simulated sites; a simulated site for each
+    # folder; or real sites.
+    sites: Literal["pooled", "dealt", "folders", "deployed"]
+    # By split. None if a site does not say.
+    images: dict[str, int] | None
+    patients: dict[str, int] | None
+    # At the threshold.
+    validation_sensitivity: Figure = None
+    validation_specificity: Figure = None
+
+
 class Metrics(Record):
     """`metrics.json`."""
 
@@ -107,6 +180,9 @@ class Metrics(Record):
     exchanges: int = 0
     privacy: Privacy | None = None
     threshold: float | None = None
+    referral: Referral | None = None
+    origin: Origin | None = None
+    flow: FlowTable | None = None
     # Of a training run.
     missed_exchanges: dict[str, int] | None = None
     backbone: str | None = None
@@ -125,6 +201,8 @@ class Metrics(Record):
     sites: dict[str, Subset | None] | None = None
     group_by: str | None = None
     groups: dict[str, Subset] | None = None
+    # For each column, the images that are in none of its groups.
+    ungrouped: dict[str, int] | None = None
     # Of `import`, and of `shift`.
     imported: bool = False
     images: int = 0
@@ -142,7 +220,7 @@ class Metrics(Record):
 
     def write(self, folder: Path) -> None:
         libraries = {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
-        text = _json(self, 2, fedretina=version("fedretina"), libraries=libraries)
+        text = _json(self, 2, fedretina=version("fedretina"), libraries=libraries, date=today())
         write_atomically(folder / METRICS, text)
 
 
@@ -183,6 +261,10 @@ class StudyIndex(Record):
         write_atomically(folder / STUDY, _json(self, 2))
 
 
+def today() -> str:
+    return datetime.now(UTC).date().isoformat()
+
+
 def write_rounds(folder: Path, rounds: Iterable[Round]) -> None:
     write_atomically(folder / ROUNDS, b"".join(_json(each, None) for each in rounds))
 
@@ -200,6 +282,8 @@ def read_metrics(folder: Path) -> Json:
 def read_supported(folder: Path) -> Json:
     """`metrics.json`, without the intervals that the first release gave for too few cases."""
     metrics = read_metrics(folder)
+    if "date" in metrics:
+        return metrics
     classes = metrics["classes"]
     # The replicates are gone, but a warning names the classes that vanished from some.
     lacking = 1 - np.diag(from_a_handful(metrics.get("warnings", ()), classes))

@@ -14,6 +14,11 @@ class Task:
     pooling: Pooling = "mean"
     # Other names that data sets use for a class.
     synonyms: Mapping[str, str] = field(default_factory=dict)
+    # The classes that need referral, and what that means. Of two classes it is always the second.
+    referable: tuple[str, ...] = ()
+    referral_means: str = ""
+    # Whether the classes are grades, from the mildest up.
+    ordered: bool = False
 
 
 # The International Clinical Diabetic Retinopathy scale, from grade 0, as data sets name it.
@@ -25,6 +30,10 @@ _ICDR_GRADES = (
     ("Proliferate DR", "Proliferative DR", "Proliferative", "PDR"),
 )
 _FIRST_REFERABLE_GRADE = 2
+_REFERABLE_DR = (
+    "moderate non-proliferative diabetic retinopathy or worse, which is ICDR grade 2 and above; "
+    "macular oedema by itself does not count"
+)
 
 TASKS = {
     "oct": Task(
@@ -32,6 +41,8 @@ TASKS = {
         modality="oct",
         preprocess="retina",
         pooling="centre",
+        referable=("CNV", "DME", "DRUSEN"),
+        referral_means="choroidal neovascularisation, diabetic macular oedema or drusen",
     ),
     "dr": Task(
         classes=("non-referable", "referable"),
@@ -42,5 +53,7 @@ TASKS = {
             for grade, names in enumerate(_ICDR_GRADES)
             for name in (str(grade), *names)
         },
+        referable=("referable",),
+        referral_means=_REFERABLE_DR,
     ),
 }
