@@ -79,7 +79,8 @@ def unseen_images(
     record = find_record(card, run, progress)
     if not record.sources:
         note = "Nothing here tells which images the model was fitted on, so none was left out."
-        return _with_findings(manifest, [Finding(note)]), 0
+        notes = dataset.flaws.with_fates(manifest.notes, manifest.entries)
+        return _with_findings(manifest.replace(notes=notes), [Finding(note)]), 0
 
     images = [_Image(e.picture, _id(e.patient), card.classes[e.label]) for e in manifest.entries]
     matches = _matches(images, record, progress)
@@ -118,6 +119,7 @@ def unseen_images(
     ]
     known = {match.image.patient for match in matches if not match.blank}
     doubts = _doubts([e for e in unseen if _id(e.patient) not in known], record, fitted)
+    manifest = manifest.replace(notes=dataset.flaws.with_fates(manifest.notes, unseen))
     result = _with_findings(manifest, [*findings, *map(Finding, doubts)])
     return result.replace(entries=tuple(unseen)), len(manifest.entries) - len(unseen)
 

@@ -84,7 +84,8 @@ def read_dataset(
     manifest = split_up(_pictures(chosen, screening), splitting)
     if untested:
         # These need not be readable: they only show what the test set shares with them.
-        rest = split_up(_pictures(untested, Screening()), splitting.replace(test_fraction=0.0))
+        undrawn = splitting.replace(test_fraction=0.0, val_fraction=0.0)
+        rest = split_up(_pictures(untested, Screening()), undrawn)
         flaws = find_flaws(manifest.entries + rest.entries, {}).of_test_set()
     else:
         flaws = find_flaws(manifest.entries, screening.pixels)

@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from fedretina.core.errors import examples, how_many
 from fedretina.data.labels import folded
 from fedretina.data.manifest import SPLITS, Entry, Finding, Manifest, Split, patient_key
-from fedretina.data.splits import UNNAMED
+from fedretina.data.splits import SPLIT_NAMES, UNNAMED
 
 Group = Sequence[Entry]
+_HARMS = {
+    "test": "A training run counts such images in its test figures, which inflates them",
+    "val": "A training run counts such images in choosing its model, which misleads the choice",
+}
 
 
 @dataclass(frozen=True)
@@ -18,42 +22,22 @@ class Flaws:
     conflicts: list[Group]
     shared_pictures: list[Group]
     shared_patients: list[Group]
+    # Whether a finished model is scored, and nothing is trained.
+    scoring: bool = False
 
     def of_test_set(self) -> "Flaws":
         """Those that bear on a score."""
         return Flaws(
             [tested for group in self.duplicates if len(tested := _tested(group)) > 1],
-            *(
-                list(filter(_tested, groups))
-                for groups in (self.conflicts, self.shared_pictures, self.shared_patients)
-            ),
+            list(filter(_tested, self.conflicts)),
+            list(filter(_tested, self.shared_pictures)),
+            list(filter(_tested, self.shared_patients)),
+            scoring=True,
         )
 
     def findings(self) -> list[Finding]:
-        pictures, patients = self.shared_pictures, self.shared_patients
-        inflates = "which inflates results unless left out"
-        misleads = "which misleads the choice of model"
         kinds: list[tuple[Iterable[Group], str, Callable[[Group], str]]] = [
-            (
-                filter(_tested, patients),
-                f"test patient[s] also [has|have] training images, {inflates}",
-                _patient,
-            ),
-            (
-                filter(_tested, pictures),
-                f"test picture[s] [is|are] also among the training images, {inflates}",
-                _leak,
-            ),
-            (
-                (group for group in patients if not _tested(group)),
-                f"validation patient[s] also [has|have] training images, {misleads}",
-                _patient,
-            ),
-            (
-                (group for group in pictures if not _tested(group)),
-                f"validation picture[s] [is|are] also among the training images, {misleads}",
-                _leak,
-            ),
+            *((groups, note, describe) for note, (groups, describe) in self._leaks().items()),
             (self.conflicts, "picture[s] [has|have] copies with different labels", _conflict),
             (
                 self.duplicates,
@@ -66,6 +50,37 @@ class Flaws:
             for groups, note, describe in kinds
             if (details := tuple(map(describe, groups)))
         ]
+
+    def with_fates(self, notes: Iterable[str], scored: Iterable[Entry]) -> tuple[str, ...]:
+        """Adds to each note of a leak whether its test images are among those scored."""
+        paths, fates = {entry.picture.path for entry in scored}, {}
+        for note, (groups, _) in self._leaks().items():
+            kept = [e.picture.path in paths for group in groups for e in _tested(group)]
+            if not any(kept):
+                fate = how_many(len(kept), "such test image[s] [was|were] left out of the figures.")
+            else:
+                fate = how_many(sum(kept), "such test image[s] [was|were] counted in the figures")
+                fate += "." if all(kept) else f", and {kept.count(False)} left out."
+            said = how_many(len(groups), f"{note}.")
+            fates[said] = f"{said} {fate}"
+        return tuple(fates.get(note, note) for note in notes)
+
+    def _leaks(self) -> dict[str, tuple[list[Group], Callable[[Group], str]]]:
+        """By the note that counts them."""
+        leaks: dict[str, tuple[list[Group], Callable[[Group], str]]] = {}
+        for groups, text, describe in (
+            (self.shared_patients, "{} patient[s] also [has|have] {} images{}", _patient),
+            (self.shared_pictures, "{} picture[s] [is|are] also among the {} images{}", _leak),
+        ):
+            for group in groups:
+                *others, last = splits_of(group)
+                if self.scoring:
+                    # Which of the others a model was trained or chosen on was its own run's draw.
+                    note = text.format("test", "non-test", " in the same data set")
+                else:
+                    note = text.format(SPLIT_NAMES[last], _named(others), f". {_HARMS[last]}")
+                leaks.setdefault(note, ([], describe))[0].append(group)
+        return leaks
 
 
 def find_flaws(entries: Sequence[Entry], pixels: Mapping[str, bytes]) -> Flaws:
@@ -94,28 +109,30 @@ def between_folders(manifests: Sequence[Manifest]) -> list[Finding]:
         return len({folder_of[id(entry)] for entry in group}) > 1
 
     kinds: list[tuple[list[Group], str, Callable[[Group], str]]] = [
-        (
-            flaws.shared_pictures,
-            "picture[s] [is|are] in different splits of different folders, which inflates results.",
-            _leak,
-        ),
+        (flaws.shared_pictures, "picture[s] [is|are] in {}. {}.", _leak),
         (
             flaws.shared_patients,
-            "patient id[s] [is|are] in different splits of different folders. Two hospitals may "
-            "use the same ids, but if the people are the same, the results are inflated.",
+            "patient id[s] [is|are] in {}. {} if the people are the same, but two hospitals may "
+            "use the same ids.",
             _patient,
         ),
     ]
-    return [
-        Finding(how_many(len(details), note), details)
-        for groups, note, describe in kinds
-        if (details := tuple(map(describe, filter(crosses, groups))))
-    ]
+    found: dict[str, list[str]] = {}
+    for groups, text, describe in kinds:
+        for group in filter(crosses, groups):
+            splits = splits_of(group)
+            where = f"different splits of different folders ({_named(splits)})"
+            found.setdefault(text.format(where, _HARMS[splits[-1]]), []).append(describe(group))
+    return [Finding(how_many(len(lines), note), tuple(lines)) for note, lines in found.items()]
 
 
 def splits_of(group: Group) -> list[Split]:
     present = {entry.split for entry in group}
     return [split for split in SPLITS if split in present]
+
+
+def _named(splits: Iterable[Split]) -> str:
+    return " and ".join(SPLIT_NAMES[split] for split in splits)
 
 
 def _groups(entries: Sequence[Entry], key: Callable[[Entry], Hashable]) -> list[Group]:

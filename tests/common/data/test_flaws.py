@@ -9,10 +9,11 @@ from pydicom import dcmread, uid
 
 from clinic_files import by_name, encoded, manifest_of, picture, write, write_dicom, write_images
 from fedretina.core.errors import DataError
+from fedretina.core.progress import silent
 from fedretina.data import screening
-from fedretina.data.dataset import read_test_images
+from fedretina.data.dataset import read_dataset, read_test_images
 from fedretina.settings.reading import Reading
-from fedretina.settings.recipe import Labelling
+from fedretina.settings.recipe import Labelling, Splitting
 
 
 @pytest.fixture
@@ -52,6 +53,43 @@ def test_leaks_and_conflicts_are_counted_in_notes_and_named_in_details(data, rea
 def test_a_patient_in_the_validation_folder_and_in_training_is_a_leak(data):
     write_images(data, *(f"val/CNV/CNV-4021-{number}.png" for number in range(200)))
     assert manifest_of(data).notes[0].startswith("1 validation patient also")
+
+
+@pytest.mark.parametrize(
+    ("folders", "named"),
+    [
+        (["val"], "validation"),
+        (["train"], "training"),
+        (["train", "val"], "training and validation"),
+    ],
+)
+def test_a_leak_names_the_split_that_holds_the_copy(data, folders, named):
+    write_images(data, *(f"val/CNV/CNV-5-{number}.png" for number in range(200)))
+    for number, folder in enumerate(folders):
+        write(
+            data / f"{folder}/DME/DME-{number}-1.png", (data / "test/DME/DME-88-1.png").read_bytes()
+        )
+    assert manifest_of(data).notes[0] == (
+        f"1 test picture is also among the {named} images. A training run counts such images in "
+        "its test figures, which inflates them."
+    )
+
+
+@pytest.mark.parametrize(
+    ("kept", "fate"),
+    [
+        (0, "2 such test images were left out of the figures."),
+        (1, "1 such test image was counted in the figures, and 1 left out."),
+        (2, "2 such test images were counted in the figures."),
+    ],
+)
+def test_a_leak_says_whether_its_images_were_scored(data, kept, fate):
+    write_images(data, "test/CNV/CNV-4021-2.png", "test/CNV/CNV-4021-3.png")
+    dataset = read_dataset(data, Reading(), Splitting(), silent, test_only=True)
+    scored = [e for e in dataset.manifest.entries if e.patient == "4021"][:kept]
+    assert dataset.flaws.with_fates([finding.note for finding in dataset.findings], scored) == (
+        f"1 test patient also has non-test images in the same data set. {fate}",
+    )
 
 
 def test_two_exports_of_one_dicom_picture_are_copies(data):

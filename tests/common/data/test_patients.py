@@ -54,7 +54,8 @@ def test_a_patient_is_found_in_both_splits_under_another_spelling(tmp_path, one,
     write_images(tmp_path, f"train/DME/{one}.png", f"test/DME/{other}.png", "train/DME/9/x.png")
     manifest = manifest_of(tmp_path)
     assert manifest.notes == (
-        "1 test patient also has training images, which inflates results unless left out.",
+        "1 test patient also has training images. A training run counts such images in its test "
+        "figures, which inflates them.",
     )
     assert len({entry.patient for entry in manifest.entries}) == 2
 
