@@ -1,4 +1,4 @@
-"""The commands that run a paper's whole experiment."""
+"""The commands that train many models: a validation, or a paper's whole experiment."""
 
 import os
 from collections.abc import Sequence
@@ -10,14 +10,22 @@ import typer
 from fedretina.settings.fields import validated
 from fedretina.settings.files import read_toml
 from fedretina.settings.run import Settings
-from fedretina.settings.study import Grid, HeterogeneityGrid, RobustnessGrid
+from fedretina.settings.study import (
+    NOT_OF_VALIDATION,
+    Grid,
+    HeterogeneityGrid,
+    RobustnessGrid,
+    Schemes,
+)
 from fedretina_cli.options import Config, Given, Out, Overwrite, Preset, settings_options
 from fedretina_cli.terminal import progress_bars, say, say_table, warn
 
 if TYPE_CHECKING:
     from fedretina_simulation.studies.plan import Cell
 
-commands = typer.Typer(help="Run a paper's whole experiment.", no_args_is_help=True)
+commands = typer.Typer(
+    help="Validate a method, or run a paper's whole experiment.", no_args_is_help=True
+)
 
 Data = Annotated[Path, typer.Argument(metavar="DATA", help="The image folder.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only estimate the time and the disk.")]
@@ -79,6 +87,28 @@ def robustness(
     _show_study(out)
 
 
+@commands.command()
+@settings_options(Schemes, Settings, without={"data", *NOT_OF_VALIDATION})
+def validation(
+    given: Given,
+    data: Annotated[
+        list[Path], typer.Argument(metavar="DATA...", help="Each hospital's image folder.")
+    ],
+    out: Out,
+    preset: Preset = None,
+    config: Config = None,
+    overwrite: Overwrite = False,
+    resume: Resume = False,
+) -> None:
+    """Cross-validation by patient, and each hospital left out in turn."""
+    from fedretina_simulation.studies.validation import study_validation
+
+    with progress_bars() as progress:
+        options = {**given, "data": data}
+        study_validation(options, out, preset, config, overwrite=overwrite, progress=progress)
+    _show_study(out)
+
+
 def _take_grid(given: Given) -> Given:
     return {name: given.pop(name) for name in Grid.model_fields if name in given}
 
@@ -119,8 +149,7 @@ def _show_study(out: Path) -> None:
     for table in study["tables"]:
         say(table["title"])
         say_table(table["header"], table["rows"])
-    say("How this differs from the paper:")
-    for difference in study["differences"]:
-        say(f"  - {difference}")
+    if differences := study.get("differences"):
+        say("\n  - ".join(["How this differs from the paper:", *differences]))
     say(f"The study is in {out}")
     show_report(out)

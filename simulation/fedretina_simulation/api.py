@@ -1,4 +1,4 @@
-"""`simulate`, `train` and `robustness` for notebooks. Each returns its `metrics.json`.
+"""The commands that run on one machine, for notebooks. Most return their `metrics.json`.
 
 Their keyword arguments are the commands' options, with underscores for hyphens.
 """
@@ -8,6 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from fedretina.core.plugins import load_plugins
 from fedretina.results.documents import read_metrics
 from fedretina.settings.commands import RobustnessSettings
@@ -16,8 +18,9 @@ from fedretina.settings.run import Settings, compose
 from fedretina_server.strategies.fedavg import FedAvg, FedProx
 from fedretina_simulation import local_runs
 from fedretina_simulation.robustness import robustness as run_robustness
+from fedretina_simulation.studies import validation, validation_tables
 
-__all__ = ["FedAvg", "FedProx", "robustness", "simulate", "train"]
+__all__ = ["FedAvg", "FedProx", "robustness", "simulate", "study_validation", "train"]
 
 Where = str | PathLike[str]
 
@@ -60,6 +63,17 @@ def robustness(
     settings = validated(RobustnessSettings, options)
     run_robustness(Path(run), _folders(data), Path(out), settings, overwrite=overwrite)
     return read_metrics(Path(out))
+
+
+def study_validation(
+    data: Where | Sequence[Where], out: Where, *, overwrite: bool = False, **options: Any
+) -> pd.DataFrame:
+    """The table of `results.csv`."""
+    load_plugins()
+    preset, config = options.pop("preset", None), options.pop("config", None)
+    given, config = {**options, "data": _folders(data)}, Path(config) if config else None
+    study = validation.study_validation(given, Path(out), preset, config, overwrite=overwrite)
+    return pd.DataFrame(validation_tables.results(study))
 
 
 def _settings(

@@ -1,12 +1,12 @@
 """The sites of a run on one machine, and their images."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from fedretina.core.errors import DataError, InputError, examples
 from fedretina.core.progress import Progress, silent
 from fedretina.data.dataset import read_manifest
-from fedretina.data.flaws import between_folders
+from fedretina.data.duplicates import with_shared_listed
 from fedretina.data.labels import UnknownLabelsError
 from fedretina.data.manifest import Manifest, in_order
 from fedretina.features.refusals import with_ungradable_listed
@@ -31,10 +31,18 @@ def site_names(folders: Sequence[Path]) -> list[str]:
 
 
 def folder_sites(settings: Settings, progress: Progress = silent) -> dict[str, Manifest]:
+    return with_shared_listed(read_sites(settings, progress), progress)
+
+
+def read_sites(
+    settings: Settings,
+    progress: Progress,
+    read: Callable[[Path, Settings, Settings, Progress], Manifest] = read_manifest,
+) -> dict[str, Manifest]:
     sites, refusals = {}, []
     for name, folder in zip(site_names(settings.data), settings.data, strict=True):
         try:
-            sites[name] = read_manifest(folder, settings, settings, progress)
+            sites[name] = read(folder, settings, settings, progress)
         except UnknownLabelsError as error:
             refusals.append(str(error))
     if refusals:
@@ -45,13 +53,7 @@ def folder_sites(settings: Settings, progress: Progress = silent) -> dict[str, M
         for name, site in sites.items()
     }
     _check_classes(sites, settings.classes)
-    shared = between_folders(list(sites.values())) if len(sites) > 1 else []
-    notes = tuple(finding.note for finding in shared)
-    details = tuple(line for finding in shared for line in finding.details)
-    return {
-        name: site.replace(notes=site.notes + notes, details=site.details + details)
-        for name, site in sites.items()
-    }
+    return sites
 
 
 def _check_classes(sites: Mapping[str, Manifest], classes: Sequence[str]) -> None:

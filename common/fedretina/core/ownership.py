@@ -158,7 +158,7 @@ def is_workspace(folder: Path) -> bool:
 
 def is_study(folder: Path) -> bool:
     study = _document(folder / STUDY, b'"study"')
-    return "format" in study and study.get("study") in ("heterogeneity", "robustness")
+    return "format" in study and study.get("study") in ("heterogeneity", "robustness", "validation")
 
 
 def first_bytes(path: Path, size: int = 4096) -> bytes:

@@ -2,13 +2,18 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from fedretina.settings.fields import CommaSeparated, Options, Whole
 from fedretina.settings.recipe import ModelName, Scope, StrategyName
 from fedretina.settings.run import Partition
 
 POOLED = "pooled"
+# A validation study draws the test patients itself, and runs every site in its own process.
+NOT_OF_VALIDATION = (
+    *("test", "test_fraction", "split_by", "clients", "alone", "workers", "quorum"),
+    *("join_timeout", "prepare_timeout", "reply_timeout"),
+)
 _Some = Field(min_length=1)
 _Models = Annotated[tuple[ModelName, ...], CommaSeparated]
 _Scopes = Annotated[tuple[Scope, ...], CommaSeparated]
@@ -32,6 +37,19 @@ class HeterogeneityGrid(Grid):
     )
     partitions: _Partitions = Field(("iid", "shards:3", "shards:2"), description="The partitions.")
     seeds: _Seeds = Field((1, 2, 3), description="The seeds.")
+
+
+def _two_or_none(folds: int) -> int:
+    if folds == 1:
+        raise ValueError("give 2 or more, or 0 for none")
+    return folds
+
+
+class Schemes(Options):
+    folds: Annotated[Whole, Field(le=100), AfterValidator(_two_or_none)] = Field(
+        5, description="The folds of patients, each of which is held out in turn. 0 for none."
+    )
+    leave_out: bool = Field(True, description="With several sites, also leave each out in turn.")
 
 
 class RobustnessGrid(Grid):

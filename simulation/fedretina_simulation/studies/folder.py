@@ -23,7 +23,6 @@ from fedretina.results.documents import (
     RESULTS,
     STUDY,
     StudyIndex,
-    StudyTable,
     read_metrics,
     read_study,
 )
@@ -40,7 +39,6 @@ from fedretina.results.tables import SPLIT, write_csv
 from fedretina.settings.fields import flag
 from fedretina.settings.files import read_toml
 from fedretina.settings.run import FREE_ON_RESUMING, compose
-from fedretina.settings.study import POOLED
 from fedretina_simulation.local_runs import run_locally
 from fedretina_simulation.runners import Runner, in_this_process, on_ray
 from fedretina_simulation.studies.plan import Cell
@@ -116,28 +114,20 @@ def _write_index(out: Path, index: StudyIndex) -> None:
 
 
 def write_study(
-    out: Path,
-    kind: str,
-    cells: Sequence[Cell],
-    results: Sequence[Json],
-    tables: Sequence[StudyTable],
-    differences: Sequence[str],
-    published: Json,
+    out: Path, cells: Sequence[Cell], results: Sequence[Json], index: StudyIndex
 ) -> None:
+    """`index` gains the runs and, unless it has its own, their warnings."""
     with Inventory(out).adding(RESULTS) as path:
         write_csv(path, [*results[0], "format"], ([*r.values(), FORMAT] for r in results))
-    for table in tables:
+    for table in index.tables:
         with Inventory(out).adding(f"{table.name}.csv") as path:
             write_csv(path, table.header, table.rows)
     metrics = [read_metrics(run_folder(out, cell)) for cell in cells]
-    index = StudyIndex(
-        study=kind,
+    if "warnings" not in index.model_fields_set:
+        index = index.replace(warnings=tuple(over_runs([each["warnings"] for each in metrics])))
+    index = index.replace(
         synthetic=any(each["synthetic"] for each in metrics),
-        warnings=_warnings([each["warnings"] for each in metrics]),
-        runs=[cell.key | {"folder": f"runs/{cell.name}"} for cell in cells],
-        tables=tables,
-        differences=differences,
-        published=published,
+        runs=tuple(cell.key | {"folder": f"runs/{cell.name}"} for cell in cells),
     )
     _write_index(out, index)
     for run in (run_folder(out, cell) for cell in cells):
@@ -146,7 +136,7 @@ def write_study(
     write_report(out)
 
 
-def _warnings(by_run: Sequence[Sequence[str]]) -> list[str]:
+def over_runs(by_run: Sequence[Sequence[str]]) -> list[str]:
     counts = {text: sum(text in run for run in by_run) for run in by_run for text in run}
     return [
         text if count == len(by_run) else f"In {count} of {len(by_run)} runs: {text}"
@@ -177,9 +167,9 @@ def run_cells(cells: Sequence[Cell], out: Path, progress: Progress) -> None:
         for done, cell in enumerate(left, start=len(cells) - len(left)):
             progress("Runs", done, len(cells))
             count = len(cell.sites)
-            if cell.strategy != POOLED and count not in runners:
+            if cell.on_ray and count not in runners:
                 runners[count] = stack.enter_context(on_ray(count, cell.settings))
-            runner = in_this_process if cell.strategy == POOLED else runners[count]
+            runner = runners[count] if cell.on_ray else in_this_process
             with resumable(run_folder(out, cell), overwrite=True, resume=True) as workspace:
                 run_locally(runner, cell.settings, cell.sites, workspace, progress)
     progress("Runs", len(cells), len(cells))

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedretina.core.progress import Progress
 from fedretina.metrics.figures import Json
-from fedretina.results.documents import StudyTable, read_metrics
+from fedretina.results.documents import StudyIndex, StudyTable, read_metrics
 from fedretina.settings.run import compose
 from fedretina.settings.strategies import STRATEGIES
 from fedretina.settings.study import POOLED, HeterogeneityGrid
@@ -44,7 +44,10 @@ def study_heterogeneity(
         tested = any(result["n"] for result in results)
         tables = [_table(results, name) for name in ("accuracy", "balanced_accuracy") if tested]
         differences = published.oct_differences(cells)
-        write_study(out, KIND, cells, results, tables, differences, published.OCT_ACCURACY)
+        index = StudyIndex(
+            study=KIND, tables=tables, differences=differences, published=published.OCT_ACCURACY
+        )
+        write_study(out, cells, results, index)
 
 
 def _result(cell: Cell, metrics: Json) -> Json:

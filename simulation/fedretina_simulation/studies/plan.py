@@ -47,6 +47,10 @@ class Cell:
             "seed": self.settings.seed,
         }
 
+    @property
+    def on_ray(self) -> bool:
+        return self.strategy != POOLED
+
 
 def plan(
     grid: Grid, options: Mapping[str, Any], presets: Mapping[str, str | None], config: Path | None

@@ -9,7 +9,7 @@ import numpy as np
 from fedretina.core.errors import InputError
 from fedretina.core.progress import Progress
 from fedretina.metrics.figures import TOO_FEW, Json
-from fedretina.results.documents import METRICS, StudyTable, read_supported
+from fedretina.results.documents import METRICS, StudyIndex, StudyTable, read_supported
 from fedretina.results.warnings import without_test_images
 from fedretina.settings.commands import RobustnessSettings
 from fedretina.settings.reading import Reading
@@ -67,7 +67,10 @@ def study_robustness(
         progress("Robustness tests", len(cells), len(cells))
         tables = [_table(results, number) for number in _FIGURES]
         differences = published.fundus_differences(cells)
-        write_study(out, KIND, cells, results, tables, differences, published.FUNDUS_RANGES)
+        index = StudyIndex(
+            study=KIND, tables=tables, differences=differences, published=published.FUNDUS_RANGES
+        )
+        write_study(out, cells, results, index)
 
 
 def _tested(cell: Cell, run: Path, progress: Progress) -> Json:
