@@ -1,75 +1,110 @@
-"""Compares ways to make OCT features, by cross-validation over the training patients alone.
+"""Scores settings by cross-validation over the patients of a data set's training folder.
 
-Usage: python -m benchmarks.cross_validation KERMANY/train
+Each variant is options as TOML, such as 'preset = "accurate", copies = 0'. Without any, it compares
+the ways to make OCT features from ResNet-18.
 """
 
-import sys
+import argparse
+import tomllib
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fedretina.core.records import Array
 from fedretina.core.seeding import stable_hash
-from fedretina.data.manifest import labels_of
+from fedretina.data.manifest import Entry, labels_of, patients_of
 from fedretina.encoders.backbone import pretrained
-from fedretina.features.cache import samples_of
+from fedretina.features.samples import samples_by_split
 from fedretina.learning.examples import Examples
+from fedretina.learning.head import Head
 from fedretina.learning.logistic import fit_alone
-from fedretina.metrics.figures import point_figures
-from fedretina.metrics.summary import tally
+from fedretina.metrics.figures import Json, figures
+from fedretina.metrics.summary import summarize
 from fedretina.settings.run import Settings, compose
 from fedretina_client.prepared import cache_for
 from fedretina_simulation.sites import folder_sites
 
-FOLDS, REPEATS = 5, 4
-VARIANTS = (
-    {"preprocess": "resize", "pooling": "mean", "features": "final"},
-    {"preprocess": "resize", "pooling": "mean", "features": "blocks"},
-    {"preprocess": "retina", "pooling": "mean", "features": "blocks"},
-    {"preprocess": "retina", "pooling": "centre", "features": "blocks"},
+FOLDS = 5
+RESNET_VARIANTS = (
+    'preprocess = "resize", pooling = "mean", features = "final"',
+    'preprocess = "resize", pooling = "mean"',
+    'preprocess = "retina", pooling = "mean"',
+    'preprocess = "retina", pooling = "centre"',
 )
-METRICS = ("accuracy", "balanced_accuracy", "ece_sweep")
+METRICS = ("accuracy", "balanced_accuracy", "auc", "ece_sweep")
 
 
-def examples_and_patients(settings: Settings) -> tuple[Examples, list[str]]:
-    (manifest,) = folder_sites(settings).values()
-    cache = cache_for(pretrained(settings.model), settings)
-    samples = samples_of(manifest.pictures())
-    cache.fill(samples, settings.device)
-    examples = Examples(cache.rows(samples, settings.features), labels_of(manifest.entries))
-    return examples, [entry.patient for entry in manifest.entries]
+@dataclass(frozen=True)
+class Folds:
+    settings: Settings
+    entries: list[Entry]
+    # The images as they are, and after them each of their copies in turn.
+    examples: Examples
+
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> "Folds":
+        preset = options.pop("preset", None)
+        # So that none is drawn for testing. A data set's own test folder stays out.
+        settings = compose({**options, "test_fraction": 0}, preset=preset)
+        (manifest,) = folder_sites(settings).values()
+        entries = list(manifest.of_split("train", "val"))
+        training = manifest.replace(entries=tuple(replace(e, split="train") for e in entries))
+        samples = samples_by_split(training, settings)["train"]
+        cache = cache_for(pretrained(settings.model), settings)
+        cache.fill(samples, settings.device)
+        labels = np.resize(labels_of(entries), len(samples))
+        return cls(settings, entries, Examples(cache.rows(samples, settings.features), labels))
+
+    def heads(self, repeat: int) -> list[tuple[Array, Head]]:
+        """Each fold's images, and the `exact` head of the others, chosen as a run would choose."""
+        patients = [entry.patient for entry in self.entries]
+        fold = np.array([stable_hash("fold", repeat, patient) % FOLDS for patient in patients])
+        draw = np.array([stable_hash("val", repeat, patient) / 2**64 for patient in patients])
+        result, val = [], draw < self.settings.val_fraction
+        for held in fold == np.arange(FOLDS)[:, None]:
+            with_copies = np.resize(~held & ~val, len(self.examples))
+            parts = (self.examples.select(np.flatnonzero(r)) for r in (with_copies, ~held & val))
+            result.append((np.flatnonzero(held), fit_alone(*parts, self.settings)[0]))
+        return result
+
+    def figures(self, heads: list[tuple[Array, Head]]) -> Json:
+        logits = np.empty((len(self.entries), len(self.settings.classes)))
+        for held, head in heads:
+            logits[held] = head.logits(self.examples.select(held).rows)
+        about = labels_of(self.entries), patients_of(self.entries)
+        return figures(summarize(logits, *about, seed=1, threshold=None), self.settings.classes)
 
 
-def held_out_logits(
-    examples: Examples, patients: list[str], settings: Settings, repeat: int
-) -> Array:
-    """Each fold is scored by the `exact` head of the others, chosen as a run would choose it."""
-    fold = np.array([stable_hash("fold", repeat, patient) % FOLDS for patient in patients])
-    draw = np.array([stable_hash("val", repeat, patient) / 2**64 for patient in patients])
-    logits = np.empty((len(examples), len(settings.classes)))
-    for number in range(FOLDS):
-        held, val = fold == number, draw < settings.val_fraction
-        parts = (
-            examples.select(np.flatnonzero(rows)) for rows in (~held & ~val, ~held & val, held)
+def _cell(repeats: list[Json], *path: str) -> str:
+    """The mean over the repeats, of the figure and of its interval's ends."""
+    values, bounds = repeats, [each["intervals"] for each in repeats]
+    for key in path:
+        values, bounds = [each[key] for each in values], [each[key] for each in bounds]
+    low, high = np.mean(bounds, axis=0)
+    return f"{np.mean(values):.3f} ({low:.3f} to {high:.3f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.cross_validation", description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("variants", nargs="*", default=RESNET_VARIANTS)
+    parser.add_argument("--task", default="oct")
+    parser.add_argument("--repeats", type=int, default=4)
+    given = parser.parse_args()
+    columns = [(name,) for name in METRICS] + [("sensitivity", "DRUSEN")] * (given.task == "oct")
+    print(
+        f"| Variant | {' | '.join(map(' '.join, columns))} |\n" + "|---" * (len(columns) + 1) + "|"
+    )
+    for variant in given.variants:
+        options = tomllib.loads(f"options = {{{variant}}}")["options"]
+        folds = Folds.of({"data": [given.data], "task": given.task, **options})
+        repeats = [folds.figures(folds.heads(repeat)) for repeat in range(given.repeats)]
+        print(
+            f"| {variant} | {' | '.join(_cell(repeats, *path) for path in columns)} |", flush=True
         )
-        train, validation, test = parts
-        logits[held] = fit_alone(train, validation, settings)[0].logits(test.rows)
-    return logits
-
-
-def main(folder: Path) -> None:
-    print(f"| {' | '.join([*VARIANTS[0], *METRICS])} |\n" + "|---" * 6 + "|")
-    for variant in VARIANTS:
-        settings = compose({"data": [folder], **variant})
-        examples, patients = examples_and_patients(settings)
-        tallies = [
-            tally(held_out_logits(examples, patients, settings, repeat), examples.labels)
-            for repeat in range(REPEATS)
-        ]
-        figures = [point_figures(each, settings.classes) for each in tallies]
-        means = [f"{np.mean([each[name] for each in figures]):.3f}" for name in METRICS]
-        print(f"| {' | '.join([*variant.values(), *means])} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -10,6 +10,10 @@ from fedretina.learning.model import ModelCard
 from fedretina.results.model_file import open_model, write_model
 from fedretina.settings.pipeline import Pipeline, input_size
 
+PLAIN = Pipeline(
+    modality="oct", preprocess="resize", size=(224, 224), pooling="mean", precision="float32"
+)
+
 
 def random_classifier(name, outputs):
     """No layer is left at the zeros or ones that timm starts it with, which would hide it."""
@@ -38,7 +42,7 @@ def random_model(folder, name, *, preprocess="resize", pooling="mean", features=
         pipeline=Pipeline(
             modality="fundus" if fundus else "oct",
             preprocess=preprocess,
-            size=input_size(preprocess, fixed=architecture.fixed_size),
+            size=input_size(preprocess, fixed=architecture.fixed_size, patch=architecture.patch),
             pooling=pooling,
             precision="float32",
         ),
@@ -47,7 +51,7 @@ def random_model(folder, name, *, preprocess="resize", pooling="mean", features=
         threshold=None,
         synthetic=True,
     )
-    rng, width = np.random.default_rng(0), architecture.widths[features]
+    rng, width = np.random.default_rng(0), architecture.width(features, pooling)
     head = Head(weight=rng.normal(0, 0.3 / np.sqrt(width), (3, width)), bias=rng.normal(size=3))
     write_model(folder, card, backbone.tensors(), head)
     return open_model(folder)

@@ -21,7 +21,7 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier
 Resume = Annotated[
     bool, typer.Option("--resume", help="Go on with the unfinished run at --out, if there is one.")
 ]
-Preset = Annotated[str | None, typer.Option(help=f"Start from {' or '.join(PRESETS)}.")]
+Preset = Annotated[str | None, typer.Option(help=f"Start from one of {', '.join(PRESETS)}.")]
 Config = Annotated[
     Path | None, typer.Option(help="A TOML file of settings, such as a run's config.toml.")
 ]

@@ -72,8 +72,7 @@ def manifest_hash(manifest: Manifest, run_id: str) -> str:
 
 
 def cache_for(backbone: Backbone, recipe: Recipe) -> FeatureCache:
-    fixed_size = backbone.spec.architecture.fixed_size
-    return FeatureCache(backbone, recipe.pipeline(fixed_size=fixed_size))
+    return FeatureCache(backbone, backbone.spec.architecture.pipeline(recipe))
 
 
 def needed_by(recipe: Recipe, manifest: Manifest) -> tuple[list[Sample], list[Layer]]:

@@ -155,7 +155,9 @@ class RunAtSite:
 
     def begin(self, recipe: Recipe, fingerprint: str) -> tuple[Manifest, str]:
         site = self.site
-        backbone = pretrained(recipe.model, site.weights(recipe.model), download=False)
+        backbone = pretrained(
+            recipe.model, site.weights(recipe.model), download=False, expected=fingerprint
+        )
         if backbone.spec.fingerprint != fingerprint:
             raise OtherWeightsError(
                 f"This site's weights for {recipe.model} have the hash {backbone.spec.fingerprint}"
@@ -185,7 +187,7 @@ class RunAtSite:
         from fedretina.learning.network_learner import NetworkLearner
 
         pipeline = self.cache.pipeline
-        network = Network.load(self.cache.backbone, self.site.device, pipeline.pooling)
+        network = Network.load(self.cache.backbone, self.site.device, pipeline)
         return NetworkLearner(network, self.recipe, pipeline, parameters, scaling, train)
 
     def recall(self, round_number: int) -> Memory:
@@ -253,5 +255,7 @@ class RunAtSite:
 @lru_cache(maxsize=4)
 def _parameter_shapes(backbone_path: Path, recipe: Recipe) -> object:
     backbone = open_backbone(backbone_path)
-    head = Head.zeros(len(recipe.classes), backbone.spec.architecture.widths[recipe.features])
+    head = Head.zeros(
+        len(recipe.classes), backbone.spec.architecture.width(recipe.features, recipe.pooling)
+    )
     return shape_of(head.tensors() | tuned_tensors(backbone, recipe))

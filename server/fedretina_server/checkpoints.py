@@ -60,11 +60,13 @@ class Checkpoints:
         saved = read_record(_Saved, self._folder / LEDGER)
         if saved.format != FORMAT:
             raise InputError(f"{self._folder} has format {saved.format}. Upgrade fedretina.")
-        for field, before in saved.settings.items():
-            if self._settings.get(field) != before:
+        # A setting that is left out at its default differs if only one side has it.
+        optional = {k: f.default for k, f in Settings.model_fields.items() if f.exclude_if}
+        for field, before in (optional | saved.settings).items():
+            if (now := (optional | self._settings).get(field)) != before:
                 raise InputError(
                     f"The run cannot be resumed with other settings: {flag(field)} was {before!r}, "
-                    f"and is {self._settings.get(field)!r}. To start again, add --overwrite."
+                    f"and is {now!r}. To start again, add --overwrite."
                 )
         self._states = saved.states
         return saved.ledger

@@ -127,7 +127,7 @@ def _card(training: Training, backbone: Tensors, validation: Tally) -> ModelCard
         run_id=training.sites.run_id,
         task=settings.task,
         classes=settings.classes,
-        pipeline=settings.pipeline(fixed_size=spec.architecture.fixed_size),
+        pipeline=spec.architecture.pipeline(settings),
         features=settings.features,
         backbone=spec if settings.scope == "head" else describe(spec.architecture, backbone),
         threshold=youden_threshold(validation.by_class[1]) if len(settings.classes) == 2 else None,

@@ -58,7 +58,7 @@ class Training:
 
     @property
     def width(self) -> int:
-        return self.backbone.spec.architecture.widths[self.settings.features]
+        return self.backbone.spec.architecture.width(self.settings.features, self.settings.pooling)
 
     @property
     def counts(self) -> Counts:
@@ -165,10 +165,12 @@ def prepare(
     own_strategy: bool = False,
 ) -> Training:
     privacy = planned_privacy(settings, federation, own_strategy=own_strategy)
-    backbone = pretrained(settings.model, settings.weights)
     checkpoints = Checkpoints(workspace.checkpoint, settings)
     ledger = checkpoints.open()
-    width = backbone.spec.architecture.widths[settings.features]
+    began_with = next(iter(ledger.inventories.values())).fingerprint if ledger else None
+    backbone = pretrained(settings.model, settings.weights, expected=began_with)
+    backbone.spec.architecture.pipeline(settings)  # Refuses a --size before any site is asked.
+    width = backbone.spec.architecture.width(settings.features, settings.pooling)
     sites = Sites(transport, workspace.run_id, settings, settings.classes, width)
     if ledger:
         if any(c.fingerprint != backbone.spec.fingerprint for c in ledger.inventories.values()):

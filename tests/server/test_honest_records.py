@@ -70,8 +70,8 @@ def test_an_option_without_effect_is_named(oct_sites, tmp_path):
 
 def test_a_model_that_pools_for_itself_records_no_pooling(cli, oct_sites, tmp_path):
     torch.manual_seed(0)
-    torch.save(timm.create_model("test_vit", img_size=224).state_dict(), tmp_path / "vit.pt")
-    options = ["--model", "test_vit", "--weights", tmp_path / "vit.pt", "--features", "final"]
+    torch.save(timm.create_model("test_byobnet").state_dict(), tmp_path / "own.pt")
+    options = ["--model", "test_byobnet", "--weights", tmp_path / "own.pt", "--features", "final"]
     status, _, errors = cli("train", oct_sites[2], *options, "--out", tmp_path / "run")
     assert status == 0
     assert "--features had no effect" in errors

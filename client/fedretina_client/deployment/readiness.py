@@ -12,6 +12,7 @@ from fedretina.protocol.enrolment import KIT, Kit
 from fedretina.protocol.envelope import VERSION
 from fedretina.settings.fields import validated
 from fedretina.settings.policy import Policy
+from fedretina.settings.presets import ACCURATE_MODEL, implied
 from fedretina.settings.recipe import Recipe
 from fedretina.settings.tasks import TASKS
 from fedretina_client.deployment.folder import SiteFolder
@@ -21,12 +22,16 @@ _FLOWER = "1.39."
 
 
 def usual_recipes(policy: Policy, kit: Kit) -> list[Recipe]:
-    """For each allowed task and model, what a run with default settings asks for."""
+    """For each allowed task and model, what a run with default settings asks for.
+
+    With the accurate preset's model, that is a run of the preset.
+    """
     return [
         validated(
             Recipe,
             {"task": task, "classes": policy.classes_of(task), "model": model}
-            | {"precision": kit.precision},
+            | {"precision": kit.precision}
+            | dict(implied(model == ACCURATE_MODEL and "accurate", model, TASKS[task].modality)),
             lambda field: f"In site.toml, {field}",
         )
         for task in policy.tasks

@@ -8,16 +8,21 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from pydantic import Field
 
 from fedretina.core.errors import WeightsError
 from fedretina.core.records import Record, Tensors
 from fedretina.core.storage import cache_root
 from fedretina.encoders.families import plugin_families, shipped_families
 from fedretina.encoders.tensor_files import METADATA_KEY, reading, save_described, verified
+from fedretina.settings.foundation_models import Colour
+from fedretina.settings.pipeline import Pipeline, Pooling, bands_of
+from fedretina.settings.recipe import Recipe
 
 FORMAT = 1
 PREFIX = "backbone."
-Colour = tuple[float, float, float]
+# A vision transformer's table of positions. It is stored as published, and never trained.
+POSITIONS = "pos_embed"
 
 
 class Architecture(Record):
@@ -30,11 +35,19 @@ class Architecture(Record):
     fixed_size: bool
     # The names of the weights from the last block on; none if the model cannot be cut there.
     last_block: tuple[str, ...]
+    # Of a vision transformer that is cut into blocks: what an input's sides must be multiples of.
+    patch: int = Field(1, exclude_if=lambda patch: patch == 1)
 
     @property
     def pools_itself(self) -> bool:
         """Whether it is one block, so that neither pooling nor the feature set changes anything."""
         return not self.last_block
+
+    def width(self, features: str, pooling: Pooling) -> int:
+        return self.widths[features] * (1 if self.pools_itself else bands_of(pooling))
+
+    def pipeline(self, recipe: Recipe) -> Pipeline:
+        return recipe.pipeline(fixed_size=self.fixed_size, patch=self.patch)
 
 
 class BackboneSpec(Record):
@@ -61,6 +74,8 @@ class Backbone:
 
 def describe(architecture: Architecture, tensors: Tensors) -> BackboneSpec:
     digest = hashlib.sha256(repr((architecture.name, architecture.mean, architecture.std)).encode())
+    # The first release ran vision transformers uncut, which gives other features.
+    digest.update(b"cut" * (architecture.patch > 1))
     for name, values in sorted(tensors.items()):
         digest.update(repr((name, values.shape)).encode())
         digest.update(np.ascontiguousarray(values, "<f4").data)
@@ -93,17 +108,30 @@ def _opened(path: Path, *_state: int) -> Backbone:
 _MODEL_SUFFIXES = (".safetensors", ".bin", ".json")
 
 
-def pretrained(model: str, weights: Path | None = None, *, download: bool = True) -> Backbone:
-    """The backbone in the file or folder `weights` or, without it, the published one."""
+def pretrained(
+    model: str, weights: Path | None = None, *, download: bool = True, expected: str | None = None
+) -> Backbone:
+    """The backbone in the file or folder `weights` or, without it, the published one.
+
+    A run that began under the first release `expected` the fingerprint of an uncut transformer.
+    """
+    backbone = _adopted(model, weights, download=download, cut=True)
+    if backbone.spec.architecture.patch > 1 and expected not in (None, backbone.spec.fingerprint):
+        uncut = _adopted(model, weights, download=download, cut=False)
+        return uncut if uncut.spec.fingerprint == expected else backbone
+    return backbone
+
+
+def _adopted(model: str, weights: Path | None, *, download: bool, cut: bool) -> Backbone:
     # The file says where its architecture is cut, which a new family changes.
     source = model, weights and _digests(weights), FORMAT, shipped_families(), plugin_families()
-    key = hashlib.sha256(repr(source).encode())
+    key = hashlib.sha256(repr((source, cut)).encode())
     path = cache_root() / "weights" / f"{key.hexdigest()}.safetensors"
     with suppress(WeightsError):
         return open_backbone(path)
     from fedretina.encoders.sources import adopt, read_source
 
-    save_backbone(path, *adopt(model, read_source(model, weights, download=download)))
+    save_backbone(path, *adopt(model, read_source(model, weights, download=download), cut=cut))
     return open_backbone(path)
 
 

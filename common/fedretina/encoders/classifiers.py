@@ -16,7 +16,7 @@ from fedretina.settings.pipeline import SIDE
 def split_classifier(
     name: str, source: Source, size: tuple[int, int]
 ) -> tuple[Architecture, Tensors, Tensors]:
-    architecture, tensors = adopt(name, source)
+    architecture, tensors = adopt(name, source, cut=False)
     if architecture.fixed_size and size != (SIDE, SIDE):
         raise InputError(
             f"{name} is built for one size of image, and fedretina runs such models at {SIDE} × "
@@ -33,7 +33,8 @@ def split_classifier(
         )
     whole = _whole_model(name, fitted_state(name, body, source), source)
     assign(body, tensors)
-    network, last = Network(body, source.mean, source.std), whole.get_classifier()
+    network = Network(body, source.mean, source.std, cut=not architecture.pools_itself)
+    last = whole.get_classifier()
 
     probe = torch.randint(256, (2, *size, 3), generator=torch.Generator())
     with torch.inference_mode():

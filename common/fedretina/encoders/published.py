@@ -12,6 +12,7 @@ from huggingface_hub.errors import EntryNotFoundError
 from timm.models import PretrainedCfg
 
 from fedretina.core.errors import InputError, WeightsError
+from fedretina.settings.foundation_models import FOUNDATION_MODELS, timm_name
 
 # Fixed here, so that sites with different versions of timm start from the same weights. For the
 # fundus paper's nine, each is the tag nearest to what its authors loaded.
@@ -36,11 +37,13 @@ TRANSFORMERS_NAME = re.compile(
 def architecture_name(model: str) -> str:
     if found := TRANSFORMERS_NAME.fullmatch(model):
         return found["swin"].replace("-", "_") if found["swin"] else f"resnet{found['depth']}"
-    return model.partition(".")[0]
+    return timm_name(model)
 
 
 def published_config(model: str) -> PretrainedCfg:
     """timm's description of the weights; for a Transformers name, of its timm equivalent."""
+    if known := FOUNDATION_MODELS.get(model):
+        return PretrainedCfg(mean=known.mean, std=known.std)
     name = architecture_name(model)
     tag = model.partition(".")[2] or DEFAULT_TAGS.get(name)
     if not timm.is_model(name):

@@ -1,10 +1,12 @@
 """From a model's name and --weights to tensors that fill its architecture exactly."""
 
+import argparse
 import json
+import re
 import sys
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +18,9 @@ from torch import nn
 
 from fedretina.core.errors import WeightsError, examples
 from fedretina.core.records import Tensors
-from fedretina.encoders.backbone import Architecture, Colour, open_backbone
+from fedretina.encoders.backbone import POSITIONS, Architecture, open_backbone
 from fedretina.encoders.network import Network, State, bare_model, tensors_of
+from fedretina.encoders.positions import trained_size
 from fedretina.encoders.published import (
     TRANSFORMERS_NAME,
     architecture_name,
@@ -30,11 +33,12 @@ from fedretina.encoders.transformers import (
     require_transformers,
     with_timm_keys,
 )
+from fedretina.settings.foundation_models import FOUNDATION_MODELS, Colour
 
 _WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")
 _TORCH_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".tar")
-# The copies that timm's own loader prefers in a checkpoint that holds several.
-_PREFERRED = ("state_dict_ema", "model_ema", "state_dict", "model")
+# The copies that timm's own loader prefers in a checkpoint that holds several, and DINOv2's.
+_PREFERRED = ("state_dict_ema", "model_ema", "state_dict", "model", "teacher")
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,11 @@ def _published(model: str, timm_repository: str | None, download: bool) -> Path:
         for name in ("config.json", "preprocessor_config.json"):
             hub_file(model, model, [name], download=download)
         return hub_file(model, model, _WEIGHTS_FILES, download=download).parent
+    if model in FOUNDATION_MODELS:
+        raise WeightsError(
+            f"The weights of {model} come from its authors, under their licence. Download the "
+            "checkpoint, and name it with --weights (at a site: `weights`)."
+        )
     if not timm_repository:
         raise WeightsError(f"timm publishes no weights for {model}. Give some with --weights.")
     return hub_file(model, timm_repository.rstrip("/"), _WEIGHTS_FILES, download=download)
@@ -103,7 +112,9 @@ def _read_state(path: Path) -> State:
     """However a training script wrapped the tensors. Runs no pickle."""
     try:
         if path.suffix in _TORCH_SUFFIXES or zipfile.is_zipfile(path):
-            saved = torch.load(path, map_location="cpu", weights_only=True)
+            # Training scripts save their options beside the weights. A Namespace runs no code.
+            with torch.serialization.safe_globals([argparse.Namespace]):
+                saved = torch.load(path, map_location="cpu", weights_only=True)
             copies = (saved.get(key) for key in _PREFERRED)
             saved = next((copy for copy in copies if isinstance(copy, Mapping)), saved)
         else:
@@ -124,12 +135,33 @@ def _flattened(saved: Mapping[object, object]) -> Iterator[tuple[str, torch.Tens
             yield from ((f"{key}.{name}", tensor) for name, tensor in _flattened(value))
 
 
-def adopt(model: str, source: Source) -> tuple[Architecture, Tensors]:
-    """The architecture's backbone, with every one of its weights taken from the source."""
+def adopt(model: str, source: Source, *, cut: bool = True) -> tuple[Architecture, Tensors]:
+    """The architecture's backbone, with every one of its weights taken from the source.
+
+    Without `cut`, a vision transformer stays one block of 224 × 224, which pools as timm has it.
+    """
     body = bare_model(name := architecture_name(model))
+    transformer = Network(body, source.mean, source.std).encoder.patch > 1
+    if transformer and cut:
+        body, source = _as_trained(name, body, source)
     state = fitted_state(name, body, source)
     tensors = {key: state[key].detach().float().contiguous().numpy() for key in tensors_of(body)}
-    return Network(body, source.mean, source.std).architecture(name), tensors
+    network = Network(body, source.mean, source.std, cut=cut or not transformer)
+    return network.architecture(name), tensors
+
+
+def _as_trained(name: str, body: Any, source: Source) -> tuple[Any, Source]:
+    """A transformer of the size that its positions were trained at."""
+    state = source.state
+    # Fine-tuning RETFound moves the last norm behind the pooling, and renames it.
+    if isinstance(body.fc_norm, nn.Identity):
+        state = {re.sub(r"(^|\.)fc_norm\.", r"\1norm.", k): v for k, v in state.items()} | dict(
+            state
+        )
+    tables = [v for k, v in state.items() if k.rpartition(".")[2] == POSITIONS and v.ndim == 3]
+    if tables and (size := trained_size(tables[0].shape[1], body)) != body.patch_embed.img_size:
+        body = bare_model(name, size=size)
+    return body, replace(source, state=state)
 
 
 def unwrapped(state: State, wanted: Collection[str], source: Path) -> State:

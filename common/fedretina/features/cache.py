@@ -61,7 +61,7 @@ class FeatureCache:
         return [samples[position] for position in sorted(positions)]
 
     def width(self, features: str) -> int:
-        return self.backbone.spec.architecture.widths[features]
+        return self.backbone.spec.architecture.width(features, self.pipeline.pooling)
 
     def rows(self, samples: Sequence[Sample], features: str) -> Rows:
         width = self.width(features)

@@ -1,5 +1,6 @@
 """Runs image files through a backbone, on every core at once."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,8 +10,9 @@ from typing import TypeVar
 import numpy as np
 import torch
 
+from fedretina.core.errors import how_many
 from fedretina.core.machine import usable_cores
-from fedretina.core.progress import Progress
+from fedretina.core.progress import Progress, announce
 from fedretina.core.records import Array
 from fedretina.data.screening import unreadable
 from fedretina.encoders.backbone import Backbone
@@ -43,7 +45,7 @@ def extract(
         views.setdefault(picture, []).append(view)
     pictures = list(views)
     progress(_STAGE, 0, len(pictures))
-    network = Network.load(backbone, device, pipeline.pooling)
+    network = Network.load(backbone, device, pipeline)
     network.encoder.freeze(getattr(torch, pipeline.precision))
     size = _BATCH[network.device.type]
     failures: dict[str, str] = {}
@@ -66,16 +68,28 @@ def extract(
     groups = _in_groups(pictures, size)
     done: list[Sample] = []
     parts: list[Layers] = []
+    started, told_at = time.monotonic(), usable_cores()
     with _single_threaded_workers() as pool:
         for number, (read, batches) in enumerate(_in_order(pool, run, groups), start=1):
             done += read
             parts += batches
+            if number == told_at:
+                _foretell((time.monotonic() - started) * (len(groups) / number - 1), progress)
             progress(_STAGE, min(number * size, len(pictures)), len(pictures))
             if len(done) >= _ROWS_PER_WRITE or (done and number == len(groups)):
                 yield done, {layer: np.concatenate([p[layer] for p in parts]) for layer in layers}
                 done, parts = [], []
     if failures:
         raise unreadable(failures)
+
+
+def _foretell(seconds: float, progress: Progress) -> None:
+    """From each core's first batch."""
+    if seconds >= 60:
+        minutes = how_many(round(seconds / 60), "minute[s]")
+        announce(
+            progress, f"Reading the images will take about {minutes}. They are read only once."
+        )
 
 
 def _forward(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fedretina.core.errors import InputError
 from fedretina.data.manifest import SPLITS, Manifest, Split
 from fedretina.features.cache import Sample, samples_of
-from fedretina.settings.pipeline import CLEAN, Modality, View
+from fedretina.settings.pipeline import CLEAN, OTHER_DEVICE, Modality, View
 from fedretina.settings.recipe import Recipe
 from fedretina.settings.tasks import TASKS
 
@@ -31,8 +31,9 @@ def shifted_views(
 
 
 def samples_by_split(manifest: Manifest, recipe: Recipe) -> dict[Split, list[Sample]]:
-    """View after view. Hardening adds shifted copies of the training images alone."""
+    """View after view. Shifted and altered copies are made of the training images alone."""
     shifted = shifted_views(TASKS[recipe.task].modality) if recipe.harden else []
+    shifted += [View(OTHER_DEVICE, number + 1) for number in range(recipe.copies)]
     return {
         split: samples_of(
             [entry.picture for entry in manifest.of_split(split)],

@@ -9,12 +9,13 @@ from PIL import Image
 from fedretina.core.records import Array
 from fedretina.core.seeding import generator
 from fedretina.imaging.decode import read_pixels
+from fedretina.imaging.devices import from_another_device
 from fedretina.imaging.fundus import frame_fundus, whole_fundus
 from fedretina.imaging.graham import graham, graham_original
 from fedretina.imaging.oct import as_grey, flatten_retina, white_wedges
 from fedretina.imaging.picture import Picture
 from fedretina.imaging.shifts.registry import Canvas, shifted
-from fedretina.settings.pipeline import CLEAN, Modality, Pipeline, Preprocess, View
+from fedretina.settings.pipeline import CLEAN, OTHER_DEVICE, Modality, Pipeline, Preprocess, View
 
 
 def resize(pixels: Array, height: int, width: int) -> Array:
@@ -25,8 +26,10 @@ def resize(pixels: Array, height: int, width: int) -> Array:
 _METHODS: Mapping[Preprocess, Callable[[Array, int, int], Array]] = {
     "resize": resize,
     "retina": flatten_retina,
-    "graham": lambda pixels, side, _: graham(pixels, side),
-    "graham-original": lambda pixels, side, _: graham_original(pixels, side),
+    # `viewed` has framed a photograph already.
+    "framed": resize,
+    "graham": lambda pixels, *size: resize(graham(pixels, max(size)), *size),
+    "graham-original": lambda pixels, *size: resize(graham_original(pixels, max(size)), *size),
 }
 
 
@@ -65,10 +68,13 @@ def viewed(
             # For a scan the identity shift changes no pixel, so it needs no mask.
             return [pixels] * len(views)
         canvas = Canvas(pixels, (~white_wedges(as_grey(pixels))).astype(np.float32), modality)
-    return [
-        shifted(canvas, view.shift, view.severity, generator("shift", view.shift, picture.digest))
-        for view in views
-    ]
+    return [_view_of(canvas, view, picture.digest) for view in views]
+
+
+def _view_of(canvas: Canvas, view: View, digest: str) -> Array:
+    if view.shift == OTHER_DEVICE:
+        return from_another_device(canvas, view.severity, generator("copy", view.severity, digest))
+    return shifted(canvas, view.shift, view.severity, generator("shift", view.shift, digest))
 
 
 # The fundus paper's range. A B-scan has a top and a bottom, and only tilts.

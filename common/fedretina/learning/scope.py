@@ -2,7 +2,7 @@
 
 from fedretina.core.errors import InputError
 from fedretina.core.records import Tensors
-from fedretina.encoders.backbone import PREFIX, Backbone
+from fedretina.encoders.backbone import POSITIONS, PREFIX, Backbone
 from fedretina.features.cache import Layer
 from fedretina.settings.recipe import Recipe
 
@@ -33,6 +33,8 @@ def tuned_tensors(backbone: Backbone, recipe: Recipe) -> Tensors:
         )
 
     def tuned(name: str) -> bool:
+        if name == POSITIONS and architecture.patch > 1:
+            return False
         in_batchnorm = name.rpartition(".")[0] + RUNNING_MEAN in tensors
         if in_batchnorm and recipe.batchnorm == "frozen":
             return False

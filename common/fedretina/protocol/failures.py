@@ -39,6 +39,7 @@ Rule = Literal[
     "group-columns",
     "max-local-epochs",
     "max-micro-batch",
+    "max-size",
     "max-requests",
     "recipe",
     "secure-sums",

@@ -28,6 +28,7 @@ from fedretina.protocol.agreement import Trust
 from fedretina.protocol.envelope import wire_name
 from fedretina.protocol.failures import UnsafeSumError, require, require_among, require_at_most
 from fedretina.settings.federation import Role
+from fedretina.settings.foundation_models import timm_name
 from fedretina.settings.pipeline import View
 from fedretina.settings.policy import Policy
 from fedretina.settings.recipe import Recipe
@@ -252,8 +253,9 @@ class SumRequest(Request[Reply], Generic[Reply, Total]):
 def permit_scoring(policy: Policy, card: ModelCard, group_by: str | None) -> None:
     permit_task(policy, card.task, card.classes)
     # A stored model names its architecture, without the tag of the weights that it began with.
-    allowed = [model.partition(".")[0] for model in policy.models]
+    allowed = list(map(timm_name, policy.models))
     require_among("models", card.backbone.architecture.name, allowed)
+    require_at_most("max-size", max(card.pipeline.size), policy.max_size)
     if group_by is not None:
         allowed = list(map(column_key, policy.group_columns))
         require_among("group-columns", column_key(group_by), allowed)
@@ -262,6 +264,7 @@ def permit_scoring(policy: Policy, card: ModelCard, group_by: str | None) -> Non
 def permit_recipe(policy: Policy, recipe: Recipe) -> None:
     permit_task(policy, recipe.task, recipe.classes)
     require_among("models", recipe.model, policy.models)
+    require_at_most("max-size", max(recipe.size or [0]), policy.max_size)
     require_among("scopes", recipe.scope, policy.scopes)
     for strategy in recipe.strategies_run:
         require_among("strategies", strategy, policy.strategies)

@@ -43,7 +43,7 @@ def write_explanations(
     """
     named = zip(pictures, png_names(pictures), strict=True)
     wanted = [(picture, folder / name) for picture, name in named if picture not in refused]
-    network = Network.load(model.backbone, device, model.card.pipeline.pooling)
+    network = Network.load(model.backbone, device, model.card.pipeline)
     failures = {}
     for done, (picture, path) in enumerate(wanted, start=1):
         try:
@@ -86,7 +86,7 @@ def _in_place(
     picture: Picture, pipeline: Pipeline, image: Array, pixels: Array, heat: Array
 ) -> tuple[Array, Array]:
     """The image to show, and the heat in its geometry."""
-    if pipeline.preprocess not in ("resize", "graham"):
+    if pipeline.preprocess not in ("resize", "framed", "graham"):
         return pixels, heat
     if pipeline.preprocess == "graham":
         rows, columns = kept_lines(image)
@@ -101,32 +101,41 @@ def activation_maps(encoder: Encoder, head_weight: Array, pixels: Array) -> Arra
     weight = torch.tensor(head_weight)
     total = torch.zeros(len(weight), *pixels.shape[:2], dtype=torch.float64)
     # The head's columns are the tail end of the tapped features, so they are used from the back.
-    for features in reversed(_tapped(encoder, torch.tensor(pixels, device=encoder.device)[None])):
+    bands = _tapped(encoder, torch.tensor(pixels, device=encoder.device)[None])
+    for features, shares in reversed(bands):
         weight, own = weight[:, : -len(features)], weight[:, -len(features) :]
         scores = torch.einsum("kc,cyx->kyx", own.double(), features.cpu().double())
-        shares = encoder.column_weights(scores.shape[2]).cpu().double()
-        pooled = (scores.mean(1) @ shares)[:, None, None]
+        shares = shares.cpu().double()
+        pooled = (scores * shares).sum(dim=(1, 2), keepdim=True)
         # Only departures from the pooled value are weighted, or the weights themselves would show.
-        total += pooled + _stretched((scores - pooled) * shares * len(shares), *pixels.shape[:2])
+        total += pooled + _stretched((scores - pooled) * shares * shares.numel(), *pixels.shape[:2])
         if not weight.numel():
             break
     return total.numpy()
 
 
-def _tapped(encoder: Encoder, pictures: Tensor) -> list[Tensor]:
-    """Each tapped block's features before pooling, as channels × rows × columns."""
-    outputs = [encoder.normalized(pictures)]
-    for block in encoder.blocks:
-        outputs = [*outputs, block(outputs[-1])][-min(encoder.taps, len(encoder.blocks)) :]
-    features = encoder.final_map(outputs[-1])
-    expected = encoder.after_pooling(encoder.pool(encoder.before_pooling(outputs[-1])))
-    if features.ndim == 4 and features.shape[1] == expected.shape[1]:
-        pooled = features.mean(2) @ encoder.column_weights(features.shape[3])
-        if (pooled - expected).norm() <= 1e-4 * expected.norm():
-            return [*(encoder.as_map(each)[0] for each in outputs[:-1]), features[0]]
+def _tapped(encoder: Encoder, pictures: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """For each band of each tapped block: its features before pooling, and each cell's share."""
+
+    def bands(maps: Tensor) -> list[tuple[Tensor, Tensor]]:
+        cells = encoder.row_weights(maps.shape[2])[..., None] * encoder.column_weights(
+            maps.shape[3]
+        )
+        return list(zip(maps.expand(len(cells), -1, -1, -1), cells, strict=True))
+
+    outputs, earlier = encoder.normalized(pictures), []
+    for number, block in enumerate(encoder.blocks):
+        outputs = block(outputs)
+        if number in encoder.tapped():
+            earlier += bands(encoder.as_map(encoder.at_tap(outputs)))
+    expected = encoder.after_pooling(encoder.pool(encoder.before_pooling(outputs)))[0]
+    if (features := encoder.final_map(outputs)).ndim == 4:
+        pooled = torch.cat([(each * cells).sum(dim=(1, 2)) for each, cells in bands(features)])
+        if pooled.shape == expected.shape and (pooled - expected).norm() <= 1e-4 * expected.norm():
+            return earlier + bands(features)
     raise InputError(
         "This model's features are not averages over the image, so it has no activation map. "
-        "ResNet, ConvNeXt, Swin and MLP-Mixer models have one."
+        "ResNet, ConvNeXt, ViT, Swin and MLP-Mixer models have one."
     )
 
 

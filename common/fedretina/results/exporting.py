@@ -26,6 +26,7 @@ _OPSET = 18
 _FRAMING = "Crop the photograph to its field of view, and centre that on a black square."
 _STEPS: dict[Preprocess, str] = {
     "resize": "Resize the whole image, bilinearly with antialiasing, ignoring its aspect ratio.",
+    "framed": "Resize that, averaging over areas where it shrinks.",
     "retina": "Blacken the scan's white border, straighten the retina, and keep a band around it.",
     "graham": "Drop black rows and columns, resize, and take 4 * (image - blur) + 128, where the "
     "blur is a Gaussian with an s.d. of 10 pixels.",
@@ -46,7 +47,7 @@ _FAMILIARITY = (
 class _Classifier(nn.Module):
     def __init__(self, model: StoredModel) -> None:
         super().__init__()
-        self.network = Network.load(model.backbone, "cpu", model.card.pipeline.pooling)
+        self.network = Network.load(model.backbone, "cpu", model.card.pipeline)
         self.body = self.network.body.to(memory_format=torch.contiguous_format)
         # Standardising and the temperature are already part of the head.
         self.weight = _constant(model.head.weight)

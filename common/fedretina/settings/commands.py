@@ -1,9 +1,8 @@
 """The settings of the commands that train nothing."""
 
-import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from fedretina.settings.fields import (
     CommaSeparated,
@@ -11,6 +10,8 @@ from fedretina.settings.fields import (
     Device,
     Positive,
     Severities,
+    Side,
+    Size,
     Whole,
     matching,
 )
@@ -57,18 +58,6 @@ class RobustnessSettings(Participation, Scoring):
     min_group: Count = Field(10, description="A site reports no group with fewer patients.")
 
 
-Side = Annotated[Count, Field(ge=32, le=2048)]
-
-
-def _height_and_width(value: object) -> object:
-    if not isinstance(value, str | int):
-        return value
-    sides = re.split(r"\s*[x×,]\s*", str(value).lower())
-    if len(sides) > 2:
-        raise ValueError("give one side, such as 224, or HEIGHTxWIDTH")
-    return sides[0], sides[-1]
-
-
 def _per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
     if len(values) not in (1, 3) or max(map(abs, values)) > 1:
         raise ValueError("give one number or three, for pixels from 0 to 1, such as 0.5,0.4,0.3")
@@ -83,7 +72,7 @@ class Importing(Labelling):
     preprocess: Literal["resize", "graham", "graham-original"] = Field(
         "resize", description="How its training images were prepared."
     )
-    size: Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)] | None = Field(
+    size: Size | None = Field(
         None, description="Its input, as SIDE or HEIGHTxWIDTH. Default: timm's for --model."
     )
     mean: Annotated[tuple[float, ...], CommaSeparated, _PerChannel] | None = Field(

@@ -121,3 +121,18 @@ def _explain(problem: Mapping[str, Any], kind: type[Options], name: Callable[[st
         known = ", ".join(sorted(key.replace("_", "-") for key in kind.model_fields))
         return f"{field} is not a setting. The settings are: {known}."
     return f"{field} cannot be {problem['input']!r}: {reason}."
+
+
+Side = Annotated[Count, Field(ge=32, le=2048)]
+
+
+def _height_and_width(value: object) -> object:
+    if not isinstance(value, str | int):
+        return value
+    sides = re.split(r"\s*[x×,]\s*", str(value).lower())
+    if len(sides) > 2:
+        raise ValueError("give one side, such as 224, or HEIGHTxWIDTH")
+    return sides[0], sides[-1]
+
+
+Size = Annotated[tuple[Side, Side], BeforeValidator(_height_and_width)]

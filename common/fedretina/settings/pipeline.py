@@ -8,8 +8,11 @@ from fedretina.core.records import Record
 Modality = Literal["fundus", "oct"]
 
 SIDE = 224
-Preprocess = Literal["retina", "graham", "graham-original", "resize"]
-Pooling = Literal["mean", "centre"]
+Preprocess = Literal["retina", "graham", "graham-original", "framed", "resize"]
+Pooling = Literal["mean", "centre", "layers"]
+# For `layers`: the depths of the inner and the outer retina in a straightened scan, as shares of
+# its height. Each is pooled by itself.
+LAYER_DEPTHS = (0.43, 0.67)
 Precision = Literal["float32", "bfloat16"]
 
 
@@ -38,8 +41,20 @@ class View:
 
 
 CLEAN = View()
+# The name of a training image's copies, whose `severity` is their number.
+OTHER_DEVICE = "other device"
 
 
-def input_size(preprocess: Preprocess, *, fixed: bool) -> tuple[int, int]:
+def bands_of(pooling: Pooling) -> int:
+    return len(LAYER_DEPTHS) if pooling == "layers" else 1
+
+
+def input_size(preprocess: Preprocess, *, fixed: bool, patch: int = 1) -> tuple[int, int]:
     """A straightened retina is a wide strip: it keeps its shape where the model allows."""
-    return (160, 320) if preprocess == "retina" and not fixed else (SIDE, SIDE)
+    return in_patches((160, 320) if preprocess == "retina" and not fixed else (SIDE, SIDE), patch)
+
+
+def in_patches(size: tuple[int, int], patch: int) -> tuple[int, int]:
+    """The nearest size that a whole number of patches fills."""
+    height, width = (max(1, round(side / patch)) * patch for side in size)
+    return height, width

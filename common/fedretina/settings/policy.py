@@ -80,6 +80,7 @@ class Policy(Reading):
     )
     max_local_epochs: Count = Field(20, description="The most epochs that one request may ask for.")
     max_micro_batch: Count = Field(64, description="The most images in the network at once.")
+    max_size: Count = Field(512, description="The longest side of a network's input, in pixels.")
     max_requests: Count = Field(1000, description="The most requests answered in one run.")
 
     @model_validator(mode="after")

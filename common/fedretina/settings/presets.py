@@ -2,6 +2,11 @@
 
 from collections.abc import Mapping
 
+from fedretina.settings.foundation_models import FOUNDATION_MODELS
+from fedretina.settings.pipeline import Modality
+
+ACCURATE_MODEL = "vit_small_patch14_reg4_dinov2.lvd142m"
+
 # What neither paper does.
 _PLAIN = {
     "pooling": "mean",
@@ -27,6 +32,8 @@ _OCT_PAPER = {
 }
 
 PRESETS: Mapping[str, Mapping[str, object]] = {
+    # docs/results.md has what was tried. The rest of it depends on the task.
+    "accurate": {"model": ACCURATE_MODEL},
     # The text of the OCT paper.
     "oct-paper": _OCT_PAPER,
     # What its authors' code did.
@@ -58,3 +65,16 @@ PRESETS: Mapping[str, Mapping[str, object]] = {
         "batch_size": 128,
     },
 }
+
+ACCURATE: Mapping[Modality, Mapping[str, object]] = {
+    "oct": {"preprocess": "retina", "size": (168, 448), "pooling": "layers", "copies": 2},
+    "fundus": {"preprocess": "framed", "size": (392, 392), "pooling": "mean", "copies": 1},
+}
+
+
+def implied(preset: object, model: object, modality: Modality) -> Mapping[str, object]:
+    """The settings that follow from the preset or the model, given the kind of image."""
+    if foundation := FOUNDATION_MODELS.get(str(model)):
+        preprocess = "framed" if modality == "fundus" else "resize"
+        return {"preprocess": preprocess, "size": foundation.side, "pooling": "mean"}
+    return ACCURATE[modality] if preset == "accurate" else {}

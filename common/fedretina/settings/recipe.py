@@ -5,17 +5,27 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from fedretina.core.errors import InputError
 from fedretina.settings.fields import (
     Amount,
     CommaSeparated,
     Count,
     Options,
     Positive,
+    Size,
     Whole,
     matching,
     one_of,
 )
-from fedretina.settings.pipeline import Pipeline, Pooling, Precision, Preprocess, input_size
+from fedretina.settings.pipeline import (
+    SIDE,
+    Pipeline,
+    Pooling,
+    Precision,
+    Preprocess,
+    in_patches,
+    input_size,
+)
 from fedretina.settings.strategies import STRATEGIES, Needs, needs_of
 from fedretina.settings.tasks import TASKS
 
@@ -78,7 +88,8 @@ class Splitting(Labelling):
 
 class Recipe(Splitting):
     model: ModelName = Field(
-        "resnet18", description="The backbone: a timm name, microsoft/resnet-* or microsoft/swin-*."
+        "resnet18",
+        description="The backbone: a timm name, microsoft/resnet-*, microsoft/swin-* or retfound*.",
     )
     scope: Scope = Field("head", description="What is trained; the rest stays frozen.")
     strategy: StrategyName = Field(
@@ -89,6 +100,13 @@ class Recipe(Splitting):
         default_factory=lambda given: TASKS[given["task"]].preprocess,
         description="How an image becomes the input. Default: retina for oct, graham for dr.",
     )
+    # Like `copies`, it is sent only if set, and a site on the first release then refuses the run.
+    size: Size | None = Field(
+        None,
+        description="The network's input, as SIDE or HEIGHTxWIDTH. Default: 160x320 for retina, "
+        "else 224.",
+        exclude_if=lambda size: size is None,
+    )
     pooling: Pooling = Field(
         default_factory=lambda given: TASKS[given["task"]].pooling,
         description="How a feature is averaged over the image. Default: centre for oct, else mean.",
@@ -97,12 +115,18 @@ class Recipe(Splitting):
         "float32", description="The backbone's arithmetic. Default: bfloat16 if this CPU has it."
     )
     features: FeatureSet = Field(
-        "blocks", description="What the head sees: the last five blocks, or the final one."
+        "blocks", description="What the head sees: several blocks, or the final one."
     )
     standardize: bool = Field(True, description="Scale each feature to mean 0 and s.d. 1.")
     balance: bool = Field(True, description="Weight the classes equally, whatever their size.")
     calibrate: bool = Field(True, description="Fit a temperature on the validation patients.")
     harden: bool = Field(False, description="Train on a copy of each image per shift, too.")
+    copies: Whole = Field(
+        0,
+        le=4,
+        description="Also train on this many copies of each image, altered as other devices would.",
+        exclude_if=lambda copies: not copies,
+    )
     min_patients: Whole = Field(
         0,
         description="A site trains on no class of which it has fewer patients. Default: 0; a "
@@ -189,11 +213,18 @@ class Recipe(Splitting):
     def asks(self) -> frozenset[str]:
         return self.needs.asks | self.solver.asks
 
-    def pipeline(self, *, fixed_size: bool) -> Pipeline:
+    def pipeline(self, *, fixed_size: bool, patch: int = 1) -> Pipeline:
+        size = self.size or input_size(self.preprocess, fixed=fixed_size, patch=patch)
+        if (nearest := (SIDE, SIDE) if fixed_size else in_patches(size, patch)) != size:
+            takes = "one size only" if fixed_size else f"sides that are multiples of {patch}"
+            raise InputError(
+                f"--size cannot be {size[0]}x{size[1]}: {self.model} takes {takes}. "
+                f"Give {nearest[0]}x{nearest[1]}."
+            )
         return Pipeline(
             modality=TASKS[self.task].modality,
             preprocess=self.preprocess,
-            size=input_size(self.preprocess, fixed=fixed_size),
+            size=size,
             pooling=self.pooling,
             precision=self.precision,
         )

@@ -21,10 +21,11 @@ from fedretina.settings.fields import (
     validated,
 )
 from fedretina.settings.files import read_toml
-from fedretina.settings.presets import PRESETS
+from fedretina.settings.presets import PRESETS, implied
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Recipe
 from fedretina.settings.strategies import STRATEGIES, Needs
+from fedretina.settings.tasks import TASKS
 
 
 class Participation(Options):
@@ -130,7 +131,10 @@ def compose(
     load_plugins()
     from_file = read_toml(config) if config else {}
     preset_in_file = from_file.pop("preset", None)
-    values = {**_preset(preset or preset_in_file), **from_file, **options}
+    preset = preset or preset_in_file
+    values = {**_preset(preset), **from_file, **options}
+    if task := TASKS.get(str(values.get("task", "oct"))):
+        values = {**implied(preset, values.get("model"), task.modality), **values}
     values.setdefault("precision", fastest_precision(str(values.get("device", "auto"))))
     if isinstance(values.get("data"), Path):
         values["data"] = [values["data"]]

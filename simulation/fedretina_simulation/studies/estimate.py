@@ -21,7 +21,7 @@ from fedretina.learning.head import Head, Scaling
 from fedretina.learning.local import HeadLearner, LocalPlan, Memory, train_locally
 from fedretina.learning.logistic import WHITENED_ROUNDS
 from fedretina.learning.scope import input_layer
-from fedretina.settings.pipeline import CLEAN, Pipeline
+from fedretina.settings.pipeline import CLEAN
 from fedretina.settings.run import Settings
 from fedretina_server.rounds import USUAL_ROUNDS
 from fedretina_simulation.studies.plan import Cell
@@ -88,7 +88,8 @@ def _training_seconds(cell: Cell, trial: _Trial, images: int) -> float:
             messages
             + passes * _PASSES[settings.scope, input_layer(settings)] * trial.seconds_per_image
         )
-    step = _head_step_seconds(trial.architecture.widths[settings.features], settings.batch_size)
+    width = trial.architecture.width(settings.features, settings.pooling)
+    step = _head_step_seconds(width, settings.batch_size)
     site_size = images / len(cell.sites)
     steps = passes / site_size * math.ceil(site_size / settings.batch_size)
     return messages + steps * step / min(usable_cores(), len(cell.sites))
@@ -99,7 +100,10 @@ def _try(settings: Settings, pictures: Sequence[Picture]) -> _Trial:
     body = bare_model(name, device=settings.device)
     network = Network(body, plain, plain)
     architecture = network.architecture(name)
-    pipeline: Pipeline = settings.pipeline(fixed_size=architecture.fixed_size)
+    pipeline = architecture.pipeline(settings)
+    if architecture.patch > 1:
+        body = bare_model(name, device=settings.device, size=pipeline.size)
+        network = Network(body, plain, plain)
 
     def read() -> None:
         inputs = np.stack([network_inputs(picture, pipeline, [CLEAN])[0] for picture in pictures])

@@ -34,6 +34,14 @@ def test_freezing_changes_no_feature(name, channels):
         np.testing.assert_allclose(frozen.features(pictures), expected, rtol=1e-3, atol=1e-4)
 
 
+def test_layer_pooling_weighs_each_band_by_a_bell_at_its_depth():
+    network = Network(bare_model("resnet10t"), MEAN, STD, "layers")
+    depths = (np.arange(12) + 0.5) / 12
+    bells = np.exp(-(((depths[:, None] - [0.43, 0.67]) / 0.11) ** 2) / 2)
+    rows = torch.eye(12).reshape(12, 1, 12, 1).expand(-1, -1, -1, 7)
+    np.testing.assert_allclose(network.encoder.pool(rows), bells / bells.sum(axis=0), atol=1e-6)
+
+
 def test_centre_pooling_is_a_bell_across_the_width():
     network = Network(bare_model("resnet10t"), MEAN, STD, "centre")
     # Five columns lie at 0, ±1 and ±2 standard deviations.

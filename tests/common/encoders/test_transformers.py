@@ -14,6 +14,7 @@ from fedretina.encoders.backbone import pretrained
 from fedretina.encoders.network import Network, bare_model
 from fedretina.encoders.published import hub_file
 from fedretina.encoders.transformers import with_timm_keys
+from random_models import PLAIN
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SMALL = "microsoft/resnet-18"
@@ -37,7 +38,7 @@ def assert_same_features(backbone, original, mean, std):
     values = ((pictures / 255 - torch.tensor(mean)) / torch.tensor(std)).permute(0, 3, 1, 2)
     with torch.inference_mode():
         expected = original.base_model(values).pooler_output.flatten(1)
-        found = Network.load(backbone, "cpu", "mean").features(pictures)[:, -expected.shape[1] :]
+        found = Network.load(backbone, "cpu", PLAIN).features(pictures)[:, -expected.shape[1] :]
     np.testing.assert_allclose(found, expected, atol=1e-4 * float(expected.abs().max()))
 
 

@@ -9,7 +9,7 @@ from damage import DAMAGES
 from fedretina.core.errors import InputError, WeightsError
 from fedretina.encoders.backbone import open_backbone, pretrained
 from fedretina.encoders.network import Network
-from random_models import random_classifier
+from random_models import PLAIN, random_classifier
 
 
 def test_a_torchvision_file_gives_torchvisions_features(tmp_path):
@@ -17,7 +17,7 @@ def test_a_torchvision_file_gives_torchvisions_features(tmp_path):
     # torchvision's own V1 file is older than BatchNorm's step counters.
     state = {k: v for k, v in model.state_dict().items() if "num_batches" not in k}
     torch.save(state, tmp_path / "resnet18.pth")
-    network = Network.load(pretrained("resnet18", tmp_path / "resnet18.pth"), "cpu", "mean")
+    network = Network.load(pretrained("resnet18", tmp_path / "resnet18.pth"), "cpu", PLAIN)
     pictures = torch.randint(256, (2, 224, 224, 3), dtype=torch.uint8)
     normalize = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     model.fc = torch.nn.Identity()

@@ -27,7 +27,8 @@ def learner_of(backbone, size, count, **options):
     train = Examples(Rows(np.zeros((count, width)), everyone), everyone % 2, Rows(pixels, everyone))
     head = Head(weight=rng.normal(size=(2, width)) / 50, bias=np.zeros(2))
     start = tuned_tensors(backbone, recipe) | head.tensors()
-    network, pipeline = Network.load(backbone, "cpu", "mean"), recipe.pipeline(fixed_size=False)
+    pipeline = recipe.pipeline(fixed_size=False)
+    network = Network.load(backbone, "cpu", pipeline.replace(pooling="mean"))
     learner = NetworkLearner(network, recipe, pipeline, start, Scaling.identity(width), train)
     return learner, start, train
 

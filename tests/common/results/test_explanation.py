@@ -21,7 +21,7 @@ def pictures(oct_sites):
 
 def maps_of(model, picture):
     (pixels,) = network_inputs(picture, model.card.pipeline, [CLEAN])
-    network = Network.load(model.backbone, "cpu", model.card.pipeline.pooling)
+    network = Network.load(model.backbone, "cpu", model.card.pipeline)
     return activation_maps(network.encoder, model.head.weight, pixels), network, pixels
 
 
@@ -35,6 +35,11 @@ def maps_of(model, picture):
         pytest.param("swin_tiny_patch4_window7_224", "centre", "blocks", marks=pytest.mark.slow),
         ("mixer_s32_224", "mean", "blocks"),
         ("test_efficientnet", "centre", "final"),
+        ("test_resnet", "layers", "blocks"),
+        ("convnext_atto", "layers", "blocks"),
+        ("test_vit", "mean", "final"),
+        ("test_vit", "layers", "blocks"),
+        ("test_vit2", "centre", "blocks"),
     ],
 )
 def test_a_maps_mean_plus_the_bias_is_the_logit(tmp_path, pictures, name, pooling, features):

@@ -40,7 +40,7 @@ def test_equal_models_are_equal_files(sound, tmp_path):
 
 
 def test_a_model_that_pools_itself_records_no_idle_option(tmp_path, scan, empty_cache):
-    model = random_model(tmp_path, "test_vit", pooling="centre", features="blocks")
+    model = random_model(tmp_path, "test_efficientnet", pooling="centre", features="blocks")
     card = card_in(model.backbone.path)
     assert (card["pipeline"]["pooling"], card["features"]) == ("mean", "final")
     card["pipeline"]["pooling"], card["features"] = "centre", "blocks"

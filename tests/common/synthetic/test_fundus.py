@@ -17,6 +17,7 @@ from fedretina.imaging.picture import SYNTHETIC_MARK
 from fedretina.synthetic.fundus_folder import write_fundus_folder
 from fedretina.synthetic.fundus_lesions import Lesions, Spot, random_lesions
 from fedretina.synthetic.fundus_photo import CAMERAS, HEIGHT, WIDTH, draw_photo
+from random_models import PLAIN
 
 
 def written(root, patients, **options):
@@ -94,7 +95,7 @@ def test_a_head_learns_the_grades_but_not_perfectly(tmp_path, resnet18):
     rows = written(tmp_path, 60, seed=0)
     photos = [np.asarray(Image.open(tmp_path / f"{row['image']}.jpeg")) for row in rows]
     pictures = torch.tensor(np.stack([graham(frame_fundus(p, 224).pixels, 224) for p in photos]))
-    network = Network.load(resnet18, "cpu", "mean")
+    network = Network.load(resnet18, "cpu", PLAIN)
     with torch.inference_mode():
         features = torch.cat([network.features(batch) for batch in pictures.split(20)]).numpy()
     referable = [int(row["level"]) >= 2 for row in rows]

@@ -17,7 +17,8 @@ def encoder_for(body: object) -> type["Encoder"]:
     for name in shipped_families():
         importlib.import_module(name)
     load_plugins()
-    return next(ENCODERS[kind] for kind in type(body).__mro__ if kind in ENCODERS)
+    known = (ENCODERS[kind] for kind in type(body).__mro__ if kind in ENCODERS)
+    return next(encoder for encoder in known if encoder.suits(body))
 
 
 def shipped_families() -> list[str]:

@@ -27,7 +27,7 @@ from fedretina.protocol.request import (
     SumRequest,
     permit_scoring,
 )
-from fedretina.settings.pipeline import CLEAN, View, input_size
+from fedretina.settings.pipeline import CLEAN, View
 from fedretina.settings.policy import Policy
 from fedretina.settings.tasks import TASKS
 
@@ -99,11 +99,10 @@ class ScoreShifts(SumRequest[ShiftScores, ShiftSums]):
         card, architecture = self.card, self.card.backbone.architecture
         permit_scoring(policy, card, self.group_by)
         views = {CLEAN, *shifted_views(card.pipeline.modality, (), _SEVERITIES)}
-        sizes = [input_size(card.pipeline.preprocess, fixed=fixed) for fixed in (True, False)]
         # The fingerprint names a folder of the cache, so it must be the true one.
         sound = (
             describe(architecture, self.backbone) == card.backbone
-            and card.pipeline.size in sizes
+            and min(card.pipeline.size) > 0
             and self.head.weight.shape[:1] == (len(card.classes),)
             and views >= set(self.views)
             and max(len(self.views), len(self.group_views)) <= len(views)
