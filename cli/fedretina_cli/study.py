@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedretina.settings.fields import validated
-from fedretina.settings.files import read_toml
+from fedretina.settings.files import read_run_settings
 from fedretina.settings.run import Settings
 from fedretina.settings.study import (
     NOT_OF_VALIDATION,
@@ -119,7 +119,7 @@ def _check_out(
     """Before the images are read, and so before the runs' settings are known."""
     from fedretina_simulation.studies.folder import check_study_free
 
-    options = {**(read_toml(config) if config else {}), **given}
+    options = {**(read_run_settings(config) if config else {}), **given}
     named = (
         str(options[key]) for key in ("test", "labels", "test_labels", "weights") if key in options
     )

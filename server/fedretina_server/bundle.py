@@ -10,7 +10,7 @@ import tomli_w
 
 from fedretina.core.errors import InputError
 from fedretina.core.storage import write_atomically
-from fedretina.settings.files import by_field, read_toml
+from fedretina.settings.files import by_field, read_run_settings
 from fedretina.settings.run import LOCAL_ONLY, Settings, compose
 from fedretina.settings.strategies import STRATEGIES
 
@@ -68,7 +68,7 @@ def read_run_config(run_config: Mapping[str, object]) -> Order:
     config = Path(options.pop("config")) if "config" in options else None
     resume = options.pop("resume", False) is True
     preset = options.pop("preset", None)
-    if not (preset or "clients" in options or (config and "clients" in read_toml(config))):
+    if not (preset or "clients" in options or (config and "clients" in read_run_settings(config))):
         raise InputError("Say how many sites to wait for: add clients=N to --run-config.")
     return Order(deployed_settings(options, preset, config), out, overwrite, resume, config)
 

@@ -21,7 +21,7 @@ from fedretina.protocol.requests.validate import Validate, Validated
 from fedretina.results import documents, model_file, warnings
 from fedretina.results.folder import Workspace
 from fedretina.settings.fields import flag
-from fedretina.settings.files import to_toml
+from fedretina.settings.files import RUN_FORMAT, to_toml
 from fedretina.settings.run import LOCAL_ONLY, Settings
 from fedretina_server.levels import Federation
 from fedretina_server.sites import Summed
@@ -70,7 +70,8 @@ def _train(training: Training, strategy: Strategy, workspace: Workspace) -> None
 
     folder = workspace.result
     model_file.write_model(folder, card, backbone, Head.of(fitted.parameters), familiarity)
-    write_atomically(folder / documents.CONFIG, to_toml(_as_run(training), unused).encode())
+    config = to_toml(_as_run(training), unused, RUN_FORMAT)
+    write_atomically(folder / documents.CONFIG, config.encode())
     documents.write_rounds(folder, map(documents.Round.model_validate, training.rounds))
     _metrics(training, fitted, card, validation, tested).write(folder)
 

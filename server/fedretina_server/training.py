@@ -168,9 +168,15 @@ def prepare(
     checkpoints = Checkpoints(workspace.checkpoint, settings)
     ledger = checkpoints.open()
     began_with = next(iter(ledger.inventories.values())).fingerprint if ledger else None
-    backbone = pretrained(settings.model, settings.weights, expected=began_with)
-    backbone.spec.architecture.pipeline(settings)  # Refuses a --size before any site is asked.
-    width = backbone.spec.architecture.width(settings.features, settings.pooling)
+    backbone = pretrained(
+        settings.model, settings.weights, whole=settings.whole_transformer, expected=began_with
+    )
+    architecture = backbone.spec.architecture
+    settings = settings.replace(
+        whole_transformer=architecture.pools_itself and architecture.fixed_size
+    )
+    architecture.pipeline(settings)  # Refuses a --size before any site is asked.
+    width = architecture.width(settings.features, settings.pooling)
     sites = Sites(transport, workspace.run_id, settings, settings.classes, width)
     if ledger:
         if any(c.fingerprint != backbone.spec.fingerprint for c in ledger.inventories.values()):

@@ -75,7 +75,8 @@ def run_locally(
     # A user's own strategy must load, and --secure-sums hold, before any long work.
     own = not is_built_in(strategy_named(settings.strategy))
     planned_privacy(settings.replace(clients=len(sites)), None, own_strategy=own)
-    cache = cache_for(pretrained(settings.model, settings.weights), settings)
+    backbone = pretrained(settings.model, settings.weights, whole=settings.whole_transformer)
+    cache = cache_for(backbone, settings)
     fill(cache, *needed_by(settings, pooled(sites)), settings, workspace, progress)
 
     runner(settings.replace(clients=len(sites)), sites, workspace, progress)

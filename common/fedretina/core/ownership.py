@@ -50,7 +50,7 @@ _MARKS = {
     ".html": b"fedretina</title>",
     ".jsonl": rb'\A\{"format": 1,',
     ".safetensors": b'"fedretina"',
-    ".toml": rb"format = 1\n",
+    ".toml": rb"format = [12]\n",
 }
 _DEMO_MARKS = (b"fedretina synthetic image", b"image,level,camera\n")
 

@@ -109,16 +109,24 @@ _MODEL_SUFFIXES = (".safetensors", ".bin", ".json")
 
 
 def pretrained(
-    model: str, weights: Path | None = None, *, download: bool = True, expected: str | None = None
+    model: str,
+    weights: Path | None = None,
+    *,
+    download: bool = True,
+    whole: bool = False,
+    expected: str | None = None,
 ) -> Backbone:
     """The backbone in the file or folder `weights` or, without it, the published one.
 
-    A run that began under the first release `expected` the fingerprint of an uncut transformer.
+    A vision transformer is left `whole` on request, or if that gives the `expected` fingerprint.
     """
     backbone = _adopted(model, weights, download=download, cut=True)
-    if backbone.spec.architecture.patch > 1 and expected not in (None, backbone.spec.fingerprint):
+    if backbone.spec.architecture.patch == 1 or expected == backbone.spec.fingerprint:
+        return backbone
+    if whole or expected:
         uncut = _adopted(model, weights, download=download, cut=False)
-        return uncut if uncut.spec.fingerprint == expected else backbone
+        if expected in (None, uncut.spec.fingerprint):
+            return uncut
     return backbone
 
 

@@ -196,7 +196,7 @@ class Network:
             return encoder.after_pooling(encoder.pool(encoder.before_pooling(outputs)))
 
     def architecture(self, name: str) -> Architecture:
-        size = self.body.patch_embed.img_size if self.encoder.patch > 1 else (SIDE, SIDE)  # type: ignore[union-attr]
+        size = self.encoder.body.patch_embed.img_size if self.encoder.patch > 1 else (SIDE, SIDE)
         with torch.inference_mode():
             earlier, activations = self.up_to_last_block(torch.zeros(1, *size, 3))
             final = self.last_block(activations).shape[1]

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import torch
-from timm.layers import resample_abs_pos_embed
+from timm.layers.pos_embed import resample_abs_pos_embed
 
 from fedretina.core.records import Array
 
@@ -20,4 +20,5 @@ def resampled_positions(table: Array, body: Any) -> Array:
     others = 0 if body.no_embed_class else body.num_prefix_tokens
     side = math.isqrt(table.shape[1] - others)
     grid = list(body.patch_embed.grid_size)
-    return resample_abs_pos_embed(torch.tensor(table), grid, [side, side], others).numpy()
+    resampled: torch.Tensor = resample_abs_pos_embed(torch.tensor(table), grid, [side] * 2, others)
+    return resampled.numpy()

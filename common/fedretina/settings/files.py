@@ -13,19 +13,29 @@ from fedretina.core.errors import InputError
 from fedretina.settings.fields import Options, in_small_letters
 
 FORMAT = 1
+# Of a run's settings. In format 1, a vision transformer always ran whole.
+RUN_FORMAT = 2
 _LARGEST_MB = 1
 _PATH_KEYS = ("data", "test", "labels", "test_labels", "weights")
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, newest: int = FORMAT) -> dict[str, Any]:
     """The file's values by field name; its relative paths start at the file's folder."""
     values = by_field(_parsed(path), str(path))
-    if (version := values.pop("format", FORMAT)) not in (FORMAT, str(FORMAT)):
-        raise InputError(f"{path} has format {version!r}, not {FORMAT}. Upgrade fedretina.")
+    if str(version := values.pop("format", newest)) not in map(str, range(1, newest + 1)):
+        raise InputError(f"{path} has format {version!r}, not {newest}. Upgrade fedretina.")
     return {
         key: _beside(path, key, value) if key in _PATH_KEYS else value
         for key, value in values.items()
     }
+
+
+def read_run_settings(path: Path) -> dict[str, Any]:
+    return read_toml(path, RUN_FORMAT)
+
+
+def states_first_format(path: Path) -> bool:
+    return str(by_field(_parsed(path), str(path)).get("format")) == "1"
 
 
 def by_field(values: Mapping[str, Any], source: str) -> dict[str, Any]:
@@ -39,10 +49,10 @@ def by_field(values: Mapping[str, Any], source: str) -> dict[str, Any]:
     return named
 
 
-def to_toml(settings: Options, without: Collection[str] = ()) -> str:
+def to_toml(settings: Options, without: Collection[str] = (), version: int = FORMAT) -> str:
     values = settings.model_dump(mode="json", exclude=set(without), exclude_none=True)
     keyed = {key.replace("_", "-"): value for key, value in values.items()}
-    return tomli_w.dumps({"format": FORMAT, **keyed})
+    return tomli_w.dumps({"format": version, **keyed})
 
 
 def _parsed(path: Path) -> dict[str, Any]:

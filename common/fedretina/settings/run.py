@@ -20,7 +20,7 @@ from fedretina.settings.fields import (
     matching,
     validated,
 )
-from fedretina.settings.files import read_toml
+from fedretina.settings.files import read_run_settings, states_first_format
 from fedretina.settings.presets import PRESETS, implied
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Recipe
@@ -73,6 +73,7 @@ FREE_ON_RESUMING = {
     *Participation.model_fields,
     "device",
     "weights",
+    "whole_transformer",
     "data",
     "test",
     "labels",
@@ -84,6 +85,11 @@ class Settings(Participation, Reading, Recipe):
     data: tuple[LocalPath, ...] = Field((), description="The image folders.")
     weights: LocalPath | None = Field(
         None, description="A local weights file or folder, in place of the download."
+    )
+    whole_transformer: bool = Field(
+        False,
+        description="Run a vision transformer as one block of 224 × 224, which pools as timm does.",
+        exclude_if=lambda whole: not whole,
     )
     device: Device = "auto"
     partition: Partition = Field(
@@ -129,12 +135,15 @@ def compose(
 ) -> Settings:
     """Settings with every default filled in, so that writing them down repeats the run."""
     load_plugins()
-    from_file = read_toml(config) if config else {}
+    from_file = read_run_settings(config) if config else {}
     preset_in_file = from_file.pop("preset", None)
     preset = preset or preset_in_file
     values = {**_preset(preset), **from_file, **options}
     if task := TASKS.get(str(values.get("task", "oct"))):
         values = {**implied(preset, values.get("model"), task.modality), **values}
+    as_in_file = "model" in from_file and "model" not in options and "size" not in values
+    if config and as_in_file and states_first_format(config):
+        values.setdefault("whole_transformer", True)
     values.setdefault("precision", fastest_precision(str(values.get("device", "auto"))))
     if isinstance(values.get("data"), Path):
         values["data"] = [values["data"]]

@@ -37,7 +37,7 @@ from fedretina.results.folder import (
 )
 from fedretina.results.tables import SPLIT, write_csv
 from fedretina.settings.fields import flag
-from fedretina.settings.files import read_toml
+from fedretina.settings.files import read_run_settings
 from fedretina.settings.run import FREE_ON_RESUMING, compose
 from fedretina_simulation.local_runs import run_locally
 from fedretina_simulation.runners import Runner, in_this_process, on_ray
@@ -176,7 +176,7 @@ def run_cells(cells: Sequence[Cell], out: Path, progress: Progress) -> None:
 
 
 def _check_same(cell: Cell, run: Path) -> None:
-    before, listed = compose({}, config=run / CONFIG), read_toml(run / CONFIG)
+    before, listed = compose({}, config=run / CONFIG), read_run_settings(run / CONFIG)
     for field, value in cell.settings:
         # The file leaves out what is unset, and what the run did not use.
         unused = field not in listed and getattr(before, field) is not None

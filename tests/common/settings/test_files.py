@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fedretina.core.errors import InputError
 from fedretina.settings import commands, study
 from fedretina.settings.fields import validated
-from fedretina.settings.files import to_toml
+from fedretina.settings.files import RUN_FORMAT, to_toml
 from fedretina.settings.policy import Policy
 from fedretina.settings.run import Settings, compose
 
@@ -143,7 +143,7 @@ def assert_read_or_refused(file, content):
     except InputError as error:
         message = str(error)
     else:
-        assert read(file, to_toml(accepted)) == accepted
+        assert read(file, to_toml(accepted, version=RUN_FORMAT)) == accepted
         return
     assert "c.toml" in message or "--" in message
 

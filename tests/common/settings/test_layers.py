@@ -3,7 +3,7 @@ import pytest
 from fedretina.core.errors import InputError
 from fedretina.settings.commands import RobustnessSettings
 from fedretina.settings.fields import validated
-from fedretina.settings.files import to_toml
+from fedretina.settings.files import RUN_FORMAT, to_toml
 from fedretina.settings.run import compose
 
 
@@ -24,7 +24,7 @@ def test_options_override_the_file_which_overrides_the_preset(tmp_path):
 def test_written_settings_read_back_the_same(tmp_path):
     odd = {"classes": 'a "b",é\\n,=c', "label_map": 'x y=a "b"', "data": [tmp_path / 'it\'s "x"']}
     settings = compose(odd, preset="oct-paper")
-    (tmp_path / "c.toml").write_text(to_toml(settings), encoding="utf-8")
+    (tmp_path / "c.toml").write_text(to_toml(settings, version=RUN_FORMAT), encoding="utf-8")
     assert compose({}, config=tmp_path / "c.toml") == settings
 
 
@@ -85,3 +85,15 @@ def test_a_list_of_columns_to_group_by_is_refused_before_any_site_is_asked():
     with pytest.raises(InputError, match="--group-by cannot be 'age,sex': give one column"):
         validated(RobustnessSettings, {"group_by": "age,sex"})
     assert validated(RobustnessSettings, {"group_by": "Age, years"}).group_by == "Age, years"
+
+
+def test_settings_of_the_first_format_keep_their_transformer_whole(tmp_path):
+    def whole(version, **options):
+        (tmp_path / "c.toml").write_text(f'{version}\nmodel = "vit_tiny_patch16_224"')
+        return compose(options, config=tmp_path / "c.toml").whole_transformer
+
+    assert whole("format = 1")
+    assert not whole("format = 2")
+    assert not whole("")
+    assert not whole("format = 1", size=320)
+    assert not whole("format = 1", model="vit_small_patch16_224")

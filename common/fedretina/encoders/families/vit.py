@@ -3,7 +3,9 @@
 from typing import Any
 
 import torch
-from timm.layers import LayerScale, Mlp, PatchEmbed
+from timm.layers.layer_scale import LayerScale
+from timm.layers.mlp import Mlp
+from timm.layers.patch_embed import PatchEmbed
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
@@ -34,7 +36,7 @@ class VisionTransformerEncoder(Encoder):
 
     def as_map(self, outputs: Tensor) -> Tensor:
         patches = outputs[:, self.body.num_prefix_tokens :]
-        return patches.transpose(1, 2).unflatten(2, self.body.patch_embed.grid_size)
+        return torch.unflatten(patches.transpose(1, 2), 2, self.body.patch_embed.grid_size)
 
     def at_tap(self, outputs: Tensor) -> Tensor:
         """A few tokens are far longer than the rest, and would be all that a mean showed."""
