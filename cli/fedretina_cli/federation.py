@@ -38,6 +38,13 @@ Sites = Annotated[
     str | None,
     typer.Option(help="The sites to ask, separated by commas. Default: all that have the role."),
 ]
+ScoringSites = Annotated[
+    str | None,
+    typer.Option(
+        help="The sites to ask, separated by commas. Default: the robustness sites or, if there "
+        "are none, the training sites."
+    ),
+]
 # The sites are counted, not dealt.
 _NOT_ASKED = {*LOCAL_ONLY, "clients"}
 
@@ -183,15 +190,15 @@ def robustness(
     run: Run,
     out: Out,
     folder: Folder = FOLDER,
-    sites: Sites = None,
+    sites: ScoringSites = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Score a trained model under image shifts, on the robustness sites' images."""
+    """Score a trained model under image shifts, on the sites' images."""
     from fedretina_cli.results import show_result
-    from fedretina_server.deployment.runs import robustness, roster_of
+    from fedretina_server.deployment.runs import robustness, scoring_roster
 
     federation = _open(folder)
-    roster = roster_of(federation, "robustness", sites)
+    roster = scoring_roster(federation, sites)
     with progress_bars() as progress:
         robustness(federation, roster, given, run, out, overwrite=overwrite, progress=progress)
     show_result(out)

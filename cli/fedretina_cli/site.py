@@ -2,12 +2,13 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
 from fedretina.core.errors import InputError, RunError
 from fedretina.core.progress import note
+from fedretina.settings.federation import ScoringCommand
 from fedretina.settings.fields import validated
 from fedretina.settings.policy import Policy
 from fedretina_cli.options import Given, settings_options
@@ -36,6 +37,8 @@ def init(
     from fedretina_client.deployment.folder import SiteFolder
 
     policy = validated(Policy, given)
+    if policy.role == "robustness" and "scoring" not in given:
+        policy = policy.replace(scoring=get_args(ScoringCommand))
     site = SiteFolder.create(folder, read_document(Kit, kit), policy)
     say(f"The site is in {folder}. Its policy is {folder / site.policy_file.name}.")
     say(f"The kit's fingerprint is {site.kit().fingerprint}; the coordinator must have the same.")
@@ -88,7 +91,7 @@ def preview(folder: Folder = FOLDER) -> None:
     with progress_bars() as progress:
         sections = preview(site, progress)
     say(f"All that the site {site.policy().name!r} would send under its policy. Nothing was sent.")
-    for heading, lines in disclosure(site.trust(site.policy()), site.policy().role).items():
+    for heading, lines in disclosure(site.trust(site.policy()), site.policy()).items():
         say("\n".join([f"\n{heading}:", *(f"  - {line}" for line in lines)]))
     say("\n`replicates` repeats the fields beside it for 500 random reweightings of the patients.")
     for heading, examples in sections.items():

@@ -47,7 +47,8 @@ def run_checks(folder: SiteFolder, progress: Progress) -> Iterator[Finding]:
 
     def rules() -> str:
         readiness.check_policy(folder)
-        return f"{policy.name}, for {policy.role}, until {policy.until or 'further notice'}"
+        uses = ", ".join([*["training"] * (policy.role == "training"), *policy.scoring])
+        return f"{policy.name}, for {uses}, until {policy.until or 'further notice'}"
 
     def data() -> str:
         lines = []
@@ -74,9 +75,8 @@ def run_checks(folder: SiteFolder, progress: Progress) -> Iterator[Finding]:
         return ", ".join(f"{model} {digest[:16]}" for model, digest in hashes.items())
 
     def disk() -> str:
-        each = sum(_BYTES_PER_IMAGE[scope] for scope in policy.scopes)
-        if policy.role == "robustness":
-            each = _ROBUSTNESS_VIEWS * _BYTES_PER_IMAGE["head"]
+        each = sum(_BYTES_PER_IMAGE[scope] for scope in policy.scopes if policy.role == "training")
+        each += _ROBUSTNESS_VIEWS * _BYTES_PER_IMAGE["head"] * bool(policy.scoring)
         images = sum(len(manifest.entries) for manifest in manifests)
         return _disk(folder, _SPARE_BYTES + each * images * len(policy.models))
 

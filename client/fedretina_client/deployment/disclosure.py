@@ -3,22 +3,26 @@
 from fedretina.core.records import Record
 from fedretina.protocol.agreement import Trust
 from fedretina.protocol.request import REQUESTS, SumRequest
-from fedretina.settings.federation import FEWEST_MASKED_SITES, Role
+from fedretina.settings.federation import FEWEST_MASKED_SITES
+from fedretina.settings.policy import Policy
 
-_OWN = {
-    "training": "its numbers of images by class and split, its warnings about its data, and the "
-    "summary figures of its test patients, such as accuracy and AUC",
-    "robustness": "its warnings about its data, and the summary figures of its patients under each "
-    "shift, such as accuracy and AUC",
-}
+_IN_TRAINING = (
+    "its numbers of images by class and split, its warnings about its data, and the summary "
+    "figures of its test patients, such as accuracy and AUC"
+)
+_IN_SCORING = (
+    "its warnings about its data, and the summary figures of its patients for each model or shift "
+    "that is scored, such as accuracy and AUC"
+)
 
 
-def disclosure(trust: Trust, role: Role) -> dict[str, list[str]]:
-    own = f"This site's own figures: {_OWN[role]}."
+def disclosure(trust: Trust, policy: Policy) -> dict[str, list[str]]:
+    figures = [*[_IN_TRAINING] * (policy.role == "training"), *[_IN_SCORING] * bool(policy.scoring)]
+    own = f"This site's own figures: {'; also '.join(figures)}."
     learnt = [
         "The sum over all sites of each reply that is marked so below.",
         "Whatever only this site has: if no other has a class or a group, that sum is this site's.",
-        *["The names of this site's groups."] * (role == "robustness"),
+        *["The names of this site's groups."] * bool(policy.group_columns),
         *[f"{own} `share-figures = false` withholds them."] * trust.share_figures,
     ]
     hidden = [
@@ -28,7 +32,7 @@ def disclosure(trust: Trust, role: Role) -> dict[str, list[str]]:
         * (not trust.share_figures),
     ]
     return {
-        "The runs that this site takes part in": [runs_allowed(trust)],
+        "The runs that this site takes part in": [runs_allowed(trust), scoring_allowed(policy)],
         "In a masked run, the coordinator will learn": learnt,
         "It will not learn": hidden,
     }
@@ -46,6 +50,16 @@ def runs_allowed(trust: Trust) -> str:
     return (
         "Masked runs, and open ones, in which the coordinator sees each of this site's replies. "
         '`secure-sums = "masked"` refuses those.'
+    )
+
+
+def scoring_allowed(policy: Policy) -> str:
+    if not policy.scoring:
+        return "No finished model is scored here. `scoring` in site.toml can allow that."
+    return (
+        f"The coordinator may score a model of its choice here, by {', '.join(policy.scoring)}. "
+        "That uses the test images or, without a test set, all images, less those that this "
+        "site's records show the model was fitted on."
     )
 
 

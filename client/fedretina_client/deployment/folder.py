@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedretina.core.errors import DataError, InputError
+from fedretina.learning.model import ModelCard
 from fedretina.protocol.agreement import Trust
 from fedretina.protocol.enrolment import (
     KIT,
@@ -90,6 +91,10 @@ class SiteFolder:
     @property
     def results(self) -> Path:
         return self.path / "results"
+
+    def result_of(self, card: ModelCard) -> Path | None:
+        """What the site kept of the run that made a model. The id is a stranger's, and no path."""
+        return next((path for path in self.results.glob("*") if path.name == card.run_id), None)
 
     def policy(self) -> Policy:
         return read_document(Policy, self.policy_file)

@@ -21,9 +21,11 @@ from fedretina.protocol.failures import (
     require_among,
 )
 from fedretina.protocol.request import Request
+from fedretina.results.tables import SPLIT
 from fedretina.settings.policy import Policy
 from fedretina_client.config import NodeSettings, SiteConfig, from_node_config
 from fedretina_client.deployment.folder import SiteFolder
+from fedretina_client.fitted import unseen_images
 from fedretina_client.site_run import RunAtSite, log_failure, open_request
 
 _AUDIT_FORMAT = 1
@@ -34,6 +36,7 @@ def site_config(folder: SiteFolder, policy: Policy) -> SiteConfig:
     site = from_node_config({**shared, "site": policy.name})
     return replace(
         site,
+        unseen=lambda card: unseen_images(policy.data, policy, card, folder.result_of(card))[0],
         weights=policy.weights_of,
         log=folder.log,
         results=folder.results,
@@ -96,7 +99,13 @@ class Gate:
         policy, asked = self.folder.policy(), request.unwrapped()
         run = RunAtSite(site_config(self.folder, policy), run_id)
         require(not policy.has_ended(), "until", f"The policy ended on {policy.until}.")
-        require_among("role", asked.role or policy.role, [policy.role])
+        if asked.role == "robustness":
+            require_among("scoring", asked.command, policy.scoring)
+            # Its results would replace those of the training run.
+            trained = run.approved or (self.folder.results / run_id / SPLIT).exists()
+            require(not trained, "recipe", "The run was approved for training, not for scoring.")
+        else:
+            require_among("role", asked.role or policy.role, [policy.role])
         request.permit(policy, run)
         request.admit(run)
         if asked.counted:

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import get_args
 
@@ -12,6 +13,7 @@ from fedretina.core.progress import Progress
 from fedretina.core.records import Record
 from fedretina.protocol.failures import Failure
 from fedretina.protocol.request import REQUESTS, Example, Rehearsal, Stage
+from fedretina.settings.federation import Role
 from fedretina_client.deployment.folder import SiteFolder
 from fedretina_client.deployment.gate import site_config
 from fedretina_client.deployment.readiness import read_images, usual_recipes
@@ -23,16 +25,19 @@ _MOST_SHOWN = 16
 def preview(folder: SiteFolder, progress: Progress) -> dict[str, list[Example]]:
     """Under a heading for each task and model. The counts are those of the default split."""
     policy, sections = folder.policy(), {}
-    kinds = [kind for kind in REQUESTS.values() if kind.role in (policy.role, None)]
+    kinds = [kind for kind in REQUESTS.values() if kind.is_for(policy)]
     kinds.sort(key=lambda kind: (get_args(Stage).index(kind.stage), kind.__name__))
-    for recipe in usual_recipes(policy, folder.kit()):
-        heading = f"Task {recipe.task} ({', '.join(recipe.classes)})"
-        heading += f", model {recipe.model}" * (policy.role == "training")
+    for recipe, role in product(usual_recipes(policy, folder.kit()), get_args(Role)):
+        heading = f"Task {recipe.task} ({', '.join(recipe.classes)}), "
+        heading += f"model {recipe.model}" if role == "training" else "scoring a finished model"
+        asked = [kind for kind in kinds if (kind.role or policy.role) == role]
+        if not asked or heading in sections:
+            continue
         with tempfile.TemporaryDirectory() as state:
             site = replace(site_config(folder, policy), state=Path(state), results=None)
-            manifest = read_images(policy, recipe, progress)
+            manifest = read_images(policy.replace(role=role), recipe, progress)
             rehearsal = Rehearsal(policy, recipe, RunAtSite(site, "0" * 32), manifest)
-            sections[heading] = [example for kind in kinds for example in kind.preview(rehearsal)]
+            sections[heading] = [example for kind in asked for example in kind.preview(rehearsal)]
     refusal = Failure(code="refused", rule="scopes")
     return sections | {"In place of any reply": [Example("If the site fails or refuses", refusal)]}
 

@@ -29,6 +29,7 @@ Code = Literal[
 # The line of a site's policy that refused a request; `recipe` is the run's own first request.
 Rule = Literal[
     "role",
+    "scoring",
     "until",
     "tasks",
     "classes",
@@ -137,4 +138,7 @@ class Failure(Record):
     def __str__(self) -> str:
         cause = self.cause or self.code
         reason = self.detail.rstrip(".") if self.detail else _UNSAFE.get(cause) or _CAUSES[cause][1]
-        return f"error {cause}: {reason}" + (f" (`{self.rule}`)" if self.rule else "")
+        text = f"error {cause}: {reason}" + (f" (`{self.rule}`)" if self.rule else "")
+        return text + "; it can add the command to that line of site.toml" * (
+            self.rule == "scoring"
+        )

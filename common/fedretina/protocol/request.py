@@ -27,7 +27,7 @@ from fedretina.privacy.grids import FINE, Grid
 from fedretina.protocol.agreement import Trust
 from fedretina.protocol.envelope import wire_name
 from fedretina.protocol.failures import UnsafeSumError, require, require_among, require_at_most
-from fedretina.settings.federation import Role
+from fedretina.settings.federation import Role, ScoringCommand
 from fedretina.settings.foundation_models import timm_name
 from fedretina.settings.pipeline import View
 from fedretina.settings.policy import Policy
@@ -166,6 +166,8 @@ class Request(Record, Generic[Reply]):
     stage: ClassVar[Stage]
     # None if sites of either role answer it.
     role: ClassVar[Role | None] = "training"
+    # With the role `robustness`: the command that sends it. Any site's `scoring` may list that.
+    command: ClassVar[ScoringCommand] = "robustness"
     # Whether it counts as an exchange, and toward a site's `max-requests`.
     counted: ClassVar[bool] = True
 
@@ -173,6 +175,13 @@ class Request(Record, Generic[Reply]):
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         if "answered_by" in vars(cls):
             REQUESTS[wire_name(cls)] = cls
+
+    @classmethod
+    def is_for(cls, policy: Policy) -> bool:
+        """Whether a site with this policy answers requests of this kind at all."""
+        if cls.role == "robustness":
+            return cls.command in policy.scoring
+        return cls.role in (policy.role, None)
 
     @abstractmethod
     def answer(self, site: SiteRun) -> Reply:

@@ -29,6 +29,8 @@ def as_site_name(text: str) -> str:
 Host = Annotated[str, AfterValidator(_host)]
 Port = Annotated[Count, Field(le=65535)]
 Role = Literal["training", "robustness"]
+# The commands that send the sites a finished model. A site's policy lists those that it answers.
+ScoringCommand = Literal["evaluate", "compare", "robustness"]
 # How well the sites' sums are hidden from the coordinator. docs/security.md explains each.
 Level = Literal["open", "masked", "pinned"]
 # Of two sites, each could take its own part from the sum and have the other's.

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from fedretina.settings.federation import Level, Role, SiteName
+from fedretina.settings.federation import Level, Role, ScoringCommand, SiteName
 from fedretina.settings.fields import CommaSeparated, Count, Device, LocalPath, Whole, one_of
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import DEPLOYED_MIN_PATIENTS, ModelName, Scope
@@ -38,6 +38,12 @@ _Some = Field(min_length=1)
 class Policy(Reading):
     name: SiteName = Field(description="The site's name in the federation.")
     role: Role = Field("training", description="Whether the site trains models or tests them.")
+    # The default is what a file without this line has always allowed.
+    scoring: Annotated[tuple[ScoringCommand, ...], CommaSeparated] = Field(
+        default_factory=lambda given: ("robustness",) if given["role"] == "robustness" else (),
+        description="The commands that may score a finished model here: evaluate, compare, "
+        "robustness. Default: none at a training site, and all at a new robustness site.",
+    )
     data: LocalPath = Field(description="The folder of images. It is only ever read.")
     weights: LocalPath | None = Field(
         None, description="The model's weights file, or a folder of MODEL.safetensors files."
@@ -73,7 +79,7 @@ class Policy(Reading):
         True, description="Give the site's own counts and figures. Without, open runs are refused."
     )
     group_columns: Annotated[tuple[str, ...], CommaSeparated] = Field(
-        (), description="The label table's columns by which a robustness test may group images."
+        (), description="The label table's columns that --group-by may name."
     )
     until: Annotated[date, BeforeValidator(_day)] | None = Field(
         None, description="The last day on which requests are answered, such as 2030-12-31."
@@ -85,6 +91,8 @@ class Policy(Reading):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.role == "robustness" and not self.scoring:
+            raise ValueError("A robustness site needs a command in scoring, such as robustness")
         if self.weights and self.weights.is_file() and len(self.models) > 1:
             raise ValueError("With several models, weights must be a folder of MODEL.safetensors")
         if len(set(self.classes)) < max(len(self.classes), 2) and self.classes:

@@ -42,6 +42,17 @@ def roster_of(folder: FederationFolder, role: Role, listed: str | None) -> Roste
     return roster
 
 
+def scoring_roster(folder: FederationFolder, listed: str | None) -> Roster:
+    """The named sites, of either role. Without names, those of one role.
+
+    A hospital may have a site of each role, with the same patients.
+    """
+    if listed is not None:
+        return {card.name: card for card in map(folder.site, listed.split(","))}
+    roles = {card.role for card in folder.sites().values()}
+    return roster_of(folder, "training" if roles == {"training"} else "robustness", None)
+
+
 def train(
     folder: FederationFolder,
     roster: Roster,

@@ -186,7 +186,7 @@ def test_a_robustness_site_tests_only_what_it_allows(make_site, oct_run):
         ({"views": (CLEAN, View("speckle", 99))}, "recipe"),
     ]:
         assert line.ask(audit.replace(**change)) == rule, change
-    assert Line(make_site(name="trainer")).ask(audit) == "role"
+    assert Line(make_site(name="trainer")).ask(audit) == "scoring"
 
 
 def test_a_failure_leaves_as_a_code_and_stays_in_the_sites_log(make_site, resnet18, tmp_path):

@@ -28,7 +28,7 @@ class OfferKey(Request[KeyOffer]):
         return KeyOffer(public_key=public, signature=signature, pinned=site.trust.level == "pinned")
 
     def permit(self, policy: Policy, site: SiteRun) -> None:
-        approved = site.approved or policy.role == "robustness"
+        approved = site.approved or bool(policy.scoring)
         require(approved, "recipe", "No such run has been approved.")
 
     def particulars(self) -> Json:
