@@ -7,14 +7,19 @@ from xml.etree import ElementTree
 
 import pandas as pd
 
+ODD_NAMES = ["<script>alert(1)</script>", "$\\frac{$ & {{7*7}}", "=1+1", "_眼科\x1b"]
+
 
 def source_of(folder):
     return (folder / "report.html").read_text(encoding="utf-8")
 
 
 def text_of(folder):
-    body = source_of(folder).partition("<body>")[2]
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
+    return _plain(source_of(folder).partition("<body>")[2])
+
+
+def _plain(markup):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
 
 
 def opening_of(folder):
@@ -29,6 +34,22 @@ def table(folder, name):
     return pd.read_csv(folder / "tables" / f"{name}.csv")
 
 
+def shown(folder, name):
+    """A table as the page shows it: the text of each row's cells, by its first."""
+    (body,) = re.findall(rf'id="table-{name}".*?<tbody>(.*?)</tbody>', source_of(folder), re.S)
+    rows = (
+        [_plain(cell) for cell in re.findall(r"<t[hd] [^>]*>(.*?)</t[hd]>", row, re.S)]
+        for row in body.split("</tr>")[:-1]
+    )
+    return {first: rest for first, *rest in rows}
+
+
+def facts(folder):
+    """The model card. Of two facts with one name, it has the later."""
+    pairs = re.findall(r"<dt>(.*?)</dt><dd>(.*?)</dd>", source_of(folder))
+    return {_plain(name): _plain(value) for name, value in pairs}
+
+
 def store(folder, confusion, bounds, warnings=()):
     """As the first release would have: every figure has an interval, whatever its cases."""
 
@@ -40,4 +61,5 @@ def store(folder, confusion, bounds, warnings=()):
 
     path = folder / "metrics.json"
     result = json.loads(path.read_text(), object_hook=rewritten)
+    result.pop("date", None)
     path.write_text(json.dumps(result | {"warnings": warnings}))

@@ -31,10 +31,7 @@ def split_up(images: Sequence[tuple[Picture, Annotation]], splitting: Splitting)
             split: Split = annotation.split
         else:
             unit = patient if splitting.split_by == "patient" else picture.digest
-            draw = stable_hash("split", splitting.seed, unit) / 2**64
-            split = (
-                "test" if draw < test_share else "val" if draw < test_share + val_share else "train"
-            )
+            split = drawn_split(splitting.seed, unit, test_share, val_share)
         return Entry(
             picture,
             annotation.label,
@@ -67,6 +64,11 @@ def split_up(images: Sequence[tuple[Picture, Annotation]], splitting: Splitting)
             "All the images name the same patient. If that is wrong, set --patient-pattern."
         )
     return Manifest(entries=entries, notes=tuple(found))
+
+
+def drawn_split(seed: int, unit: str, test_share: float, val_share: float) -> Split:
+    draw = stable_hash("split", seed, unit) / 2**64
+    return "test" if draw < test_share else "val" if draw < test_share + val_share else "train"
 
 
 def unused_splits(listing: Listing, images: Sequence[Annotation]) -> list[Finding]:

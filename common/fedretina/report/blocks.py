@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, ClassVar
 from fedretina.report.estimates import Estimate
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.axes import Axes
 
 Cell = str | int | Estimate | None
-Draw = Callable[["Figure"], None]
 
 
 @dataclass(frozen=True)
@@ -27,17 +26,39 @@ class Table:
     shown: bool = True
     # A study saves its own tables.
     saved: bool = True
+    # So many of the last columns came after the first release, and so follow `format` in the file.
+    later: int = 0
+
+
+@dataclass(frozen=True)
+class Mark:
+    """How a series is drawn. Its shape, dashes or hatching tell it from the others in grey."""
+
+    colour: str
+    marker: str = ""
+    dashes: str = ""
+    # Not None for a filled area.
+    hatch: str | None = None
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One chart, as wide as a phone or a journal's column. Its title and key add to its height."""
+
+    title: str
+    points_high: float
+    draw: Callable[["Axes"], None]
+    key: Sequence[tuple[str, Mark]] = ()
 
 
 @dataclass(frozen=True)
 class Plot:
-    """Saved as `plots/<name>.svg`. Every plot is as wide as the page."""
+    """Saved as `plots/<name>.svg`. Its panels stand in pairs, or singly on a phone."""
 
     kind: ClassVar = "plot"
     name: str
     caption: str
-    inches_high: float
-    draw: Draw
+    panels: Sequence[Panel]
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,20 @@
 """A figure with its interval, and how it is written."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fedretina.metrics.figures import TOO_FEW, Json
 
-Unit = Literal["share", "points", "score"]
-_SHARES = ("accuracy", "balanced_accuracy", "sensitivity", "specificity")
-_CHANGES = ("_gain", "_drop")
+Unit = Literal["share", "points", "score", "ratio", "per-1000", "count"]
+_SHARES = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "ppv", "npv")
+_UNITS: dict[str, Unit] = {
+    **dict.fromkeys(_SHARES, "share"),
+    **{f"{name}_{change}": "points" for name in _SHARES for change in ("gain", "drop")},
+    **dict.fromkeys(("calibration_slope", "calibration_intercept"), "ratio"),
+    **dict.fromkeys(("referrals_per_1000", "missed_per_1000"), "per-1000"),
+}
+_DECIMALS = {"score": 3, "ratio": 2, "count": 0}
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,8 @@ class Estimate:
     unit: Unit = "score"
     # It would have an interval, but for the number of cases.
     too_few: bool = False
+    # A change is written with its sign, even if that is a plus.
+    signed: bool = False
 
     @property
     def text(self) -> str:
@@ -35,6 +43,12 @@ class Estimate:
     @property
     def small_print(self) -> str:
         return TOO_FEW if self.too_few else self.span
+
+    @property
+    def brief(self) -> str:
+        """As in "81.0% (71.3 to 90.9)"."""
+        aside = self.small_print.replace("%", "")
+        return f"{self.text} ({aside})" if aside else self.text
 
     @property
     def direction(self) -> int:
@@ -56,16 +70,36 @@ class Estimate:
         return f"{text} (95% interval {self.span})" if self.span else text
 
     def _written(self, number: float) -> str:
-        if self.unit == "score":
-            return f"{number:z.3f}".replace("-", "−")
-        return f"{100 * number:z.1f}{'%' * (self.unit == 'share')}".replace("-", "−")
+        scaled = 100 * number if self.unit in ("share", "points") else number
+        text = f"{scaled:z,.{_DECIMALS.get(self.unit, 1)}f}".replace("-", "−")
+        rises = self.signed and scaled > 0 and bool(text.strip("0."))
+        return "+" * rises + text + "%" * (self.unit == "share")
 
 
 def estimate(figures: Json, key: str, of_class: str | None = None) -> Estimate:
     """One of the figures in `metrics.json`."""
-    value, bounds = figures[key], figures["intervals"][key]
+    value, bounds = figures[key], figures["intervals"].get(key)
     if of_class is not None:
         value, bounds = value[of_class], bounds[of_class]
-    changed_share = key.endswith(_CHANGES) and key.rpartition("_")[0] in _SHARES
-    unit: Unit = "share" if key in _SHARES else "points" if changed_share else "score"
-    return Estimate(value, bounds, unit, too_few=value is not None and bounds is None)
+    too_few = value is not None and bounds is None
+    return Estimate(value, bounds, _UNITS.get(key, "score"), too_few, key.endswith("_gain"))
+
+
+def difference(differences: Json, key: str, of_class: str | None = None) -> Estimate:
+    """One of a comparison's differences, which are stored under their figures' names."""
+    plain = estimate(differences, key, of_class)
+    return replace(plain, unit="points" if plain.unit == "share" else plain.unit, signed=True)
+
+
+def change(shifted: Json, key: str) -> Estimate:
+    """Shifted less clean. All but the calibration error's are stored the other way round."""
+    if key == "ece_sweep":
+        return difference(shifted, "ece_change")
+    drop = difference(shifted, f"{key}_drop")
+    bounds = drop.bounds and [0 - bound for bound in reversed(drop.bounds)]
+    return replace(drop, value=None if drop.value is None else 0 - drop.value, bounds=bounds)
+
+
+def prevalence(figures: Json) -> Estimate:
+    """It may have been stated, so it has no interval."""
+    return Estimate(figures["prevalence"], unit="share")

@@ -18,6 +18,7 @@ from fedretina.results.tables import FINDINGS, read_findings
 from fedretina.settings.pipeline import View
 
 SAMPLE = "sample"
+FILE_NAMES = "file names that may identify patients"
 _LARGEST_SAMPLE = (640, 640)
 _MOST_FINDINGS = 25
 
@@ -54,9 +55,9 @@ def sample(result: Result) -> Section:
     return Section("What the faults look like", [gallery] if pictures else [])
 
 
-def findings(result: Result) -> Section:
-    lines = read_findings(result.folder)
+def findings(folder: Path) -> Section:
+    lines = read_findings(folder)
     shown = lines[:_MOST_FINDINGS]
     rest = f" These are the first {len(shown)} of {len(lines):,}." * (shown != lines)
-    blocks = (f"The whole list is in {FINDINGS}.{rest}", Listing(shown))
+    blocks = (f"The whole list is in {FINDINGS}, with whole paths.{rest}", Listing(shown))
     return Section("The files behind the warnings", blocks if lines else ())

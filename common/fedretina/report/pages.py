@@ -6,51 +6,67 @@ import numpy as np
 
 from fedretina.metrics.figures import TOO_FEW
 from fedretina.report.blocks import Page, Tile
+from fedretina.report.comparison import comparison_page
 from fedretina.report.estimates import Estimate, estimate
-from fedretina.report.local import findings, sample
+from fedretina.report.local import FILE_NAMES, findings, sample
 from fedretina.report.result import Result
-from fedretina.report.sections.answers import diagrams, mistakes, refusals
+from fedretina.report.sections.answers import mistakes, refusals
 from fedretina.report.sections.card import model_card
+from fedretina.report.sections.curves import diagrams
+from fedretina.report.sections.flow import flow
+from fedretina.report.sections.joining import joining, joining_verdict
+from fedretina.report.sections.referral import (
+    by_unit,
+    decision_curve,
+    operating_point,
+    referral_verdicts,
+)
 from fedretina.report.sections.shifts import by_shift, shift_verdicts
-from fedretina.report.sections.sites import by_group, by_site, joining, joining_verdict
+from fedretina.report.sections.sites import by_group, by_site, simulation_in_words
 from fedretina.report.sections.training import labels, learning
 from fedretina.report.studies.heterogeneity import heterogeneity_page
 from fedretina.report.studies.robustness import robustness_page
 from fedretina.report.studies.study import Study
-from fedretina.report.words import FIGURES, counted, listed
-from fedretina.results.documents import STUDY
+from fedretina.report.studies.validation import validation_page
+from fedretina.report.words import FIGURES, MODALITIES, counted, listed
+from fedretina.results.documents import STUDY, read_metrics
 from fedretina.results.warnings import about_no_test
 
-_STUDIES = {"heterogeneity": heterogeneity_page, "robustness": robustness_page}
+_STUDIES = {
+    "heterogeneity": heterogeneity_page,
+    "robustness": robustness_page,
+    "validation": validation_page,
+}
+_OF_A_TEST = (
+    *(operating_point, mistakes, by_unit, refusals, diagrams, decision_curve),
+    *(by_site, joining, by_group),
+)
 
 
 def page_of(folder: Path) -> Page:
     if (folder / STUDY).exists():
         study = Study.read(folder)
         return _STUDIES[study.about["study"]](study)
+    if "comparison" in (metrics := read_metrics(folder)):
+        return comparison_page(folder, metrics)
     return _result_page(Result.read(folder))
 
 
 def _result_page(result: Result) -> Page:
-    image, files = sample(result), findings(result)
-    scored = (refusals, mistakes, diagrams, by_site, joining, by_group) if result.test else ()
-    private = {"one of the test images": image, "file names that may identify patients": files}
+    image, files = sample(result), findings(result.folder)
+    parts = (flow, labels, *(_OF_A_TEST if result.test else ()), learning, model_card)
+    private = {"one of the test images": image, FILE_NAMES: files}
     model = result.card.backbone.architecture.name
-    modality = {"oct": "OCT scans", "fundus": "Fundus photographs"}[result.card.pipeline.modality]
+    modality = MODALITIES[result.card.pipeline.modality]
     return Page(
         title=_title(result),
         subtitle=f"{modality}: {listed(result.classes)} · {model} · {result.folder.resolve().name}",
         summary=_summary(result),
         tiles=_tiles(result),
-        tested_on="unaltered test images" if result.shifts else "test images",
+        tested_on=result.test_images,
         warnings=result.metrics.get("warnings", ()),
         private=[what for what, section in private.items() if section.blocks],
-        sections=[
-            image,
-            by_shift(result),
-            *(section(result) for section in (labels, learning, *scored, model_card)),
-            files,
-        ],
+        sections=[image, by_shift(result), *(part(result) for part in parts), files],
     )
 
 
@@ -62,7 +78,7 @@ def _title(result: Result) -> str:
     if not result.settings:
         return "Test of a trained model"
     if result.site_count > 1:
-        return f"A model trained across {counted(result.site_count, 'site')}"
+        return f"A model trained across {result.site_count} {'simulated ' * result.simulated}sites"
     return "A model trained in one place"
 
 
@@ -72,18 +88,38 @@ def _summary(result: Result) -> list[str]:
         return [
             f"This model has not been tested{', so nothing here says how good it is' * (not why)}.",
             *why,
+            *filter(None, [simulation_in_words(result)]),
             "Score it on labelled images with fedretina evaluate or fedretina robustness.",
         ]
     kind = "synthetic test image" if result.metrics["synthetic"] else "test image"
     images = counted(result.test["n"], kind)
     if result.shifts:
         return [*shift_verdicts(result), _performance(result, f"{images} left unaltered")]
-    sentences = [_performance(result, images), _weakest_class(result), _baseline(result)]
-    return [sentence for sentence in (*sentences, joining_verdict(result)) if sentence]
+    sentences = [
+        _performance(result, images),
+        simulation_in_words(result),
+        _agreement_on_grades(result),
+        _weakest_class(result),
+        *referral_verdicts(result),
+        _baseline(result),
+        joining_verdict(result),
+    ]
+    return [sentence for sentence in sentences if sentence]
+
+
+def _agreement_on_grades(result: Result) -> str | None:
+    if result.test.get("kappa") is None:
+        return None
+    return (
+        "Its grades agree with the labels with a quadratic kappa of "
+        f"{estimate(result.test, 'kappa')}. Kappa counts a miss by two grades four times as "
+        "heavily as a miss by one."
+    )
 
 
 def _tiles(result: Result) -> list[Tile]:
     meanings = {
+        "kappa": "Agreement with the labelled grades: 0 is chance, 1 is perfect.",
         "accuracy": "Images given the right class.",
         "balanced_accuracy": "The same, with every class counting equally.",
         "sensitivity": f"Images of class {result.classes[1]} that were found.",

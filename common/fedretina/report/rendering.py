@@ -1,6 +1,7 @@
 """From a page to its files: `report.html`, `plots/` and `tables/`."""
 
 import base64
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,10 +9,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from fedretina.core.ownership import Inventory
-from fedretina.report import PLOTS, TABLES, forgiving
+from fedretina.report import PLOTS, TABLES, forgiving, widths
 from fedretina.report.blocks import Cell, Page, Plot, Table
 from fedretina.report.estimates import Estimate
-from fedretina.report.words import listed, printable
+from fedretina.report.words import listed, printable, without_paths
 from fedretina.results.documents import REPORT
 from fedretina.results.tables import write_csv
 
@@ -27,23 +28,30 @@ def save_page(page: Page, folder: Path) -> None:
             return True
         return False
 
-    drawn: dict[str, bytes] = {}
-    for block in (block for section in page.sections for block in section.blocks):
+    blocks = [block for section in page.sections for block in section.blocks]
+    drawn: dict[str, list[bytes]] = {}
+    saved = set()
+    for block in blocks:
         if isinstance(block, Table) and block.saved:
             if is_free(name := f"{TABLES}/{block.name}.csv"):
                 with inventory.adding(name) as temporary:
                     _save_table(block, temporary)
+                saved.add(name)
         elif isinstance(block, Plot):
             with forgiving(f"The plot {block.name!r}"):
-                from fedretina.report.drawing import svg_of
+                from fedretina.report.drawing import in_pairs, svg_of
 
-                drawn[block.name] = svg_of(block)
-            if block.name in drawn and is_free(name := f"{PLOTS}/{block.name}.svg"):
-                inventory.write(name, drawn[block.name])
-    html = _environment().get_template("page.html").render(page=page, drawn=drawn, format=FORMAT)
+                drawn[block.name] = [svg_of(panel) for panel in block.panels]
+                if is_free(name := f"{PLOTS}/{block.name}.svg"):
+                    inventory.write(name, in_pairs(drawn[block.name]))
+                    saved.add(name)
+    rooms = {widths.room_for(b) for b in blocks if isinstance(b, Table) and b.shown}
+    template = _environment().get_template("page.html")
+    html = template.render(page=page, drawn=drawn, saved=saved, rooms=sorted(rooms), format=FORMAT)
     inventory.write(REPORT, html.encode())
 
 
+@functools.cache
 def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__, "templates"),
@@ -54,7 +62,8 @@ def _environment() -> Environment:
         finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
     )
     environment.filters["base64"] = lambda content: Markup(base64.b64encode(content).decode())
-    environment.filters["listed"] = listed
+    environment.filters |= {"listed": listed, "room": widths.room_for, "pathless": without_paths}
+    environment.tests["long"] = widths.has_long_word
     return environment
 
 
@@ -76,7 +85,12 @@ def _save_table(table: Table, path: Path) -> None:
         [part for cell, wide in zip(row, bounded, strict=True) for part in _parts(cell, wide)]
         for row in table.rows
     )
-    write_csv(path, [*header, "format"], ([*row, FORMAT] for row in rows))
+    at = sum(3 if wide else 1 for wide in bounded[: len(bounded) - table.later])
+    write_csv(
+        path,
+        [*header[:at], "format", *header[at:]],
+        ([*row[:at], FORMAT, *row[at:]] for row in rows),
+    )
 
 
 def _parts(cell: Cell, wide: bool) -> Sequence[object]:

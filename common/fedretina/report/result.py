@@ -1,14 +1,19 @@
 """What a result folder holds, as the sections of its page read it."""
 
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from fedretina.core.errors import InputError
 from fedretina.learning.model import ModelCard
 from fedretina.metrics.figures import Json
+from fedretina.report.referring import Referring
 from fedretina.results.documents import CONFIG, ROUNDS, read_rounds, read_supported
 from fedretina.results.model_file import open_model
+from fedretina.results.tables import SplitRow, read_split
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,13 @@ class Result:
             tomllib.loads(config.read_text(encoding="utf-8")) if config.exists() else {},
             read_rounds(folder) if (folder / ROUNDS).exists() else [],
         )
+
+    @cached_property
+    def split(self) -> list[SplitRow]:
+        """Empty unless a local run's table can be read."""
+        with suppress(FileNotFoundError, InputError):
+            return read_split(self.folder)
+        return []
 
     def validation(self, key: str) -> list[float | None]:
         """A validation figure, round by round."""
@@ -84,4 +96,33 @@ class Result:
 
     @property
     def main_figures(self) -> tuple[str, ...]:
-        return (*self.rates, "auc", "ece_sweep")
+        return (*["kappa"] * ("kappa" in self.test), *self.rates, "auc", "ece_sweep")
+
+    @property
+    def origin(self) -> Json:
+        """Empty for a model of the first release, or one that lay outside its folder."""
+        return dict(self.metrics.get("origin") or {})
+
+    @property
+    def simulated(self) -> bool:
+        """Whether this run's sites were played by one machine. A coordinator names no data."""
+        return self.site_count > 1 and bool(self.settings.get("data"))
+
+    @property
+    def dealt_by(self) -> str | None:
+        """The partition, if it made up the sites from one folder."""
+        partition = self.settings.get("partition", "site")
+        dealt = self.simulated and len(self.settings["data"]) == 1 and partition != "site"
+        return partition if dealt else None
+
+    @property
+    def referring(self) -> Referring:
+        return Referring(self.card)
+
+    @property
+    def referral(self) -> Json:
+        return self.referring.of(self.test)
+
+    @property
+    def test_images(self) -> str:
+        return f"{'unaltered ' * bool(self.shifts)}test images"

@@ -1,5 +1,6 @@
 """The names that a reader sees."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -10,13 +11,18 @@ FIGURES = {
     "specificity": "Specificity",
     "auc": "AUC",
     "ece_sweep": "Calibration error",
-    "auc_drop": "AUC drop",
-    "accuracy_drop": "Accuracy drop, points",
-    "balanced_accuracy_drop": "Balanced accuracy drop, points",
-    "sensitivity_drop": "Sensitivity drop, points",
-    "specificity_drop": "Specificity drop, points",
-    "ece_change": "Rise in calibration error",
+    "kappa": "Quadratic kappa",
+    "ppv": "PPV",
+    "npv": "NPV",
+    "referrals_per_1000": "Referrals per 1,000",
+    "missed_per_1000": "Missed cases per 1,000",
+    "calibration_slope": "Calibration slope",
+    "calibration_intercept": "Calibration intercept",
+    "brier": "Brier score",
 }
+MODALITIES = {"oct": "OCT scans", "fundus": "Fundus photographs"}
+SPLITS = {"train": "Training", "val": "Validation", "test": "Test"}
+INTERVALS = "Small figures are 95% intervals."
 _SHIFTS = {
     "clean": "unaltered",
     "light": "uneven light",
@@ -24,6 +30,31 @@ _SHIFTS = {
     "weak-signal": "weak signal",
     "vessel-shadow": "vessel shadows",
 }
+
+# From a path's start to its last folder. A name may hold spaces, but not before a slash.
+_FOLDERS = re.compile(
+    r"""(?<![^\s('"])(?:~|\.\.?)?/(?!\s)(?:(?:(?![\s('"](?:~|\.\.?)?/)[^/])+/)+"""
+)
+
+
+def spoken(key: str) -> str:
+    """A figure's name within a sentence."""
+    name = FIGURES[key]
+    return name if name.isupper() else name[0].lower() + name[1:]
+
+
+def change_in(key: str) -> str:
+    in_points = key not in ("auc", "ece_sweep")
+    return f"Change in {spoken(key)}{', points' * in_points}"
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
+def without_paths(text: str) -> str:
+    """Each path keeps its file's name and folder. The rest describes the machine."""
+    return _FOLDERS.sub(lambda found: f"…/{found[0].split('/')[-2]}/", text)
 
 
 def shift_name(shift: str) -> str:
@@ -34,8 +65,8 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+def listed(names: Sequence[str], joint: str = "and") -> str:
+    return f" {joint} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def printable(text: str) -> str:

@@ -1,7 +1,8 @@
 """Small real results, on synthetic images."""
 
+import json
 import shutil
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 
 import pytest
 
@@ -9,15 +10,16 @@ from fedretina.core.progress import silent
 from fedretina.report import write_report
 from fedretina.settings.commands import RobustnessSettings
 from fedretina.settings.study import HeterogeneityGrid, RobustnessGrid
-from fedretina_simulation import robustness
+from fedretina_simulation import api, robustness
 from fedretina_simulation.runners import in_this_process
 from fedretina_simulation.studies import folder
 from fedretina_simulation.studies.heterogeneity import heterogeneity_cells, study_heterogeneity
 from fedretina_simulation.studies.robustness import robustness_cells, study_robustness
-from local import federate
+from local import federate, metrics
+from report_pages import ODD_NAMES
 
 
-@pytest.fixture(scope="module")
+@contextmanager
 def without_ray():
     with pytest.MonkeyPatch.context() as patch:
         for module in (folder, robustness):
@@ -25,32 +27,34 @@ def without_ray():
         yield
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def federated(oct_sites, tmp_path_factory):
     run = federate(tmp_path_factory.mktemp("federated"), oct_sites, test_fraction=0.3)
     write_report(run)
     return run
 
 
-@pytest.fixture(scope="module")
-def audited(fundus_run, fundus_sites, tmp_path_factory, without_ray):
+@pytest.fixture(scope="session")
+def audited(fundus_run, fundus_sites, tmp_path_factory):
     out = tmp_path_factory.mktemp("audited") / "result"
     settings = RobustnessSettings(severity=(1, 3, 5), group_by="camera", min_group=3)
-    robustness.robustness(fundus_run, fundus_sites[1:], out, settings)
+    with without_ray():
+        robustness.robustness(fundus_run, fundus_sites[1:], out, settings)
     return out
 
 
-@pytest.fixture(scope="module")
-def heterogeneity_study(oct_sites, tmp_path_factory, without_ray):
+@pytest.fixture(scope="session")
+def heterogeneity_study(oct_sites, tmp_path_factory):
     out = tmp_path_factory.mktemp("heterogeneity")
     grid = HeterogeneityGrid(strategies=("fedavg",), partitions=("iid", "shards:2"), seeds=(1, 2))
     options = {"data": oct_sites[1:2], "clients": 2, "rounds": 3, "val_fraction": 0.3}
     cells = heterogeneity_cells(grid, options | {"test_fraction": 0.3}, None, None)
-    study_heterogeneity(cells, out, overwrite=False, progress=silent)
+    with without_ray():
+        study_heterogeneity(cells, out, overwrite=False, progress=silent)
     return out
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def robustness_study(fundus_sites, tmp_path_factory):
     out = tmp_path_factory.mktemp("robustness")
     grid = RobustnessGrid(models=("resnet18",), scopes=("head",))
@@ -58,6 +62,44 @@ def robustness_study(fundus_sites, tmp_path_factory):
     study_robustness(
         robustness_cells(grid, options, None, None), out, overwrite=False, progress=silent
     )
+    return out
+
+
+@pytest.fixture(scope="session")
+def oddly_named(oct_sites, tmp_path_factory):
+    """A run whose sites and classes have names that markup, mathtext and spreadsheets misread."""
+    run = federate(
+        tmp_path_factory.mktemp("odd"),
+        oct_sites,
+        test_fraction=0.3,
+        classes=ODD_NAMES,
+        label_map=dict(zip(("CNV", "DME", "DRUSEN", "NORMAL"), ODD_NAMES, strict=True)),
+    )
+    result = metrics(run)
+    result["sites"] = dict(zip(ODD_NAMES[:3], result["sites"].values(), strict=True))
+    (run / "metrics.json").write_text(json.dumps(result))
+    write_report(run)
+    return run
+
+
+@pytest.fixture(scope="session")
+def dealt(oct_sites, tmp_path_factory):
+    """One folder, dealt by class to four simulated sites."""
+    options = {"partition": "shards:1", "clients": 4, "test_fraction": 0.5, "strategy": "oneshot"}
+    run = federate(tmp_path_factory.mktemp("dealt"), oct_sites[1:2], **options)
+    write_report(run)
+    return run
+
+
+@pytest.fixture(scope="session")
+def validation_study(fundus_sites, tmp_path_factory):
+    out = tmp_path_factory.mktemp("validation") / "study"
+    options = {"task": "dr", "strategy": "oneshot", "val_fraction": 0.2, "folds": 2}
+    with without_ray(), pytest.MonkeyPatch.context() as patch:
+        # Only the study's own page is wanted.
+        patch.setattr(folder, "write_report", lambda _: None)
+        api.study_validation(fundus_sites, out, **options)
+    write_report(out)
     return out
 
 

@@ -9,77 +9,12 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from playwright.sync_api import sync_playwright
 from sklearn.metrics import confusion_matrix, recall_score
 
 from fedretina.report import drawing, write_report
 from fedretina.results.documents import read_rounds
 from local import federate, metrics
-from report_pages import opening_of, source_of, store, table, text_of, words_in
-
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-ODD_NAMES = ["<script>alert(1)</script>", "$\\frac{$ & {{7*7}}", "=1+1", "_眼科\x1b"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("install chromium to open the reports in a browser")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
-
-
-@pytest.fixture(scope="module")
-def oddly_named(oct_sites, tmp_path_factory):
-    """A run whose sites and classes have names that markup, mathtext and spreadsheets misread."""
-    run = federate(
-        tmp_path_factory.mktemp("odd"),
-        oct_sites,
-        test_fraction=0.3,
-        classes=ODD_NAMES,
-        label_map=dict(zip(("CNV", "DME", "DRUSEN", "NORMAL"), ODD_NAMES, strict=True)),
-    )
-    result = metrics(run)
-    result["sites"] = dict(zip(ODD_NAMES[:3], result["sites"].values(), strict=True))
-    (run / "metrics.json").write_text(json.dumps(result))
-    write_report(run)
-    return run
-
-
-@pytest.mark.parametrize(
-    ("result", "pictures"),
-    [
-        ("federated", 5),
-        ("audited", 8),
-        ("heterogeneity_study", 3),
-        ("robustness_study", 5),
-        ("oddly_named", 5),
-    ],
-)
-def test_chromium_shows_the_page_alone(browser, request, tmp_path, result, pictures):
-    # Away from its folder, the page can lean on no other file.
-    shutil.copy(request.getfixturevalue(result) / "report.html", tmp_path)
-    address, requests, complaints = (tmp_path / "report.html").as_uri(), [], []
-    page = browser.new_context(offline=True, viewport={"width": 800, "height": 900}).new_page()
-    page.on("request", lambda asked: requests.append(asked.url))
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, complaints.append)
-    page.goto(address)
-
-    assert complaints == []
-    assert [url for url in requests if not url.startswith("data:")] == [address]
-    assert page.locator("script").count() == 0
-    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * pictures
-    assert page.evaluate("document.documentElement.scrollWidth") <= 800
-    assert "synthetic" in page.locator("#summary .warnings").inner_text()
-    assert page.pdf().startswith(b"%PDF")
+from report_pages import ODD_NAMES, opening_of, source_of, store, table, text_of, words_in
 
 
 def test_the_opening_and_the_tables_agree_with_the_predictions(federated):
@@ -130,7 +65,8 @@ def test_names_stay_text_in_pages_plots_and_tables(oddly_named):
     shown = [name.replace("\x1b", "\\x1b") for name in ODD_NAMES]
     assert "<script" not in source_of(oddly_named)
     assert all(name in text_of(oddly_named) for name in shown)
-    for plot in ("confusion", "labels-by-site", "roc-and-reliability"):
+    assert {"$\\fra…7*7}}", *shown[2:]} <= words_in(oddly_named / "plots/confusion.svg")
+    for plot in ("labels-by-site", "roc-and-reliability"):
         assert set(shown) <= words_in(oddly_named / "plots" / f"{plot}.svg")
     assert table(oddly_named, "sites").Site[2] == "'=1+1"
     assert "'=1+1" in table(oddly_named, "labels")
@@ -212,7 +148,7 @@ def test_an_imported_model_is_reported_as_untested(cli, tmp_path):
     torch.save(timm.create_model("resnet18", num_classes=2).state_dict(), weights)
     assert cli("import", weights, "--model", "resnet18", "--task", "dr", "--out", run)[0] == 0
     assert opening_of(run).startswith("This model has not been tested")
-    assert "Threshold 0.500 for referable" in text_of(run)
+    assert "being referable is 0.5 or more. That threshold was set in advance" in text_of(run)
 
 
 def test_a_failure_to_draw_loses_nothing(cli, oct_sites, tmp_path, monkeypatch, caplog):
@@ -261,13 +197,13 @@ def test_a_study_gives_its_differences_and_links_its_runs(request, study, links)
     folder = request.getfixturevalue(study)
     differences = json.loads((folder / "study.json").read_text())["differences"]
     assert all(line in text_of(folder) for line in differences)
-    targets = re.findall(r'<a href="(.*?)"', source_of(folder))
+    targets = re.findall(r'<a href="([^#].*?)"', source_of(folder))
     assert [(folder / target).is_file() for target in targets] == [True] * links
 
 
 def test_one_severity_is_plotted_with_a_row_per_shift(robustness_study):
     (plot,) = robustness_study.glob("runs/*/robustness/plots/shifts.svg")
-    assert {"uneven light", "Sensitivity drop, points", "AUC drop"} <= words_in(plot)
+    assert {"uneven light", "Change in sensitivity, points", "Change in AUC"} <= words_in(plot)
 
 
 def test_the_robustness_study_plots_published_ranges(robustness_study, copy_of):
@@ -276,7 +212,7 @@ def test_the_robustness_study_plots_published_ranges(robustness_study, copy_of):
     write_report(folder)
     assert f"the highest AUC was {clean.auc:.3f}" in opening_of(folder)
     assert "With blur, AUC fell measurably in 1 of 1 run." in text_of(folder)
-    assert {"published range", "blur", "resnet18"} <= words_in(
+    assert {"published range", "Change in AUC, blur", "resnet18"} <= words_in(
         robustness_study / "plots/figure-5.svg"
     )
 

@@ -80,6 +80,7 @@ def test_a_class_of_few_cases_is_not_called_the_weakest(federated, copy_of, drus
     result["test"]["confusion"] = [[30, 0, 0, 0], [0, 30, 0, 0], [drusen, 0, 0, 0], [0, 0, 0, 30]]
     result["test"]["sensitivity"] = {"CNV": 1, "DME": 1, "DRUSEN": 0, "NORMAL": 1}
     result["test"]["intervals"]["sensitivity"] = dict.fromkeys(result["classes"], (0, 1))
+    del result["date"]  # As the first release stored it.
     (folder / "metrics.json").write_text(json.dumps(result | {"warnings": []}))
     write_report(folder)
     assert said in text_of(folder)
@@ -88,9 +89,7 @@ def test_a_class_of_few_cases_is_not_called_the_weakest(federated, copy_of, drus
 def test_a_study_of_few_cases_ranks_no_strategy(heterogeneity_study, copy_of):
     folder = copy_of(heterogeneity_study)
     for run in folder.glob("runs/*"):
-        result = metrics(run)
-        result["test"]["confusion"] = [[1, 1, 1, 1]] * 4
-        (run / "metrics.json").write_text(json.dumps(result))
+        store(run, [[1, 1, 1, 1]] * 4, [0.1, 0.4])
     write_report(folder)
     assert opening_of(folder) == "There are too few cases to compare the strategies."
 

@@ -1,27 +1,25 @@
-"""How good the model's answers are: its mistakes, and its ROC and reliability diagrams."""
+"""Which images the model refuses, and which it gets wrong."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedretina.core.records import Array
-from fedretina.metrics.figures import Json
 from fedretina.report import charts
-from fedretina.report.blocks import Block, Cell, Plot, Section, Table
-from fedretina.report.estimates import Estimate, estimate
+from fedretina.report.blocks import Block, Cell, Panel, Plot, Section, Table
+from fedretina.report.estimates import estimate
 from fedretina.report.result import Result
-from fedretina.report.words import FIGURES, shift_name
+from fedretina.report.widths import ems, shortened
+from fedretina.report.words import FIGURES, counted, shift_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
-_MOST_NUMBERED = 12
 _RATES = ("sensitivity", "specificity")
-_DIAGRAMS = "ROC and reliability"
-_FEWEST_JOINED = 10
+# The picture of more classes would have no room for their names.
+_MOST_DRAWN = 10
+# In ems: the longest name of a class, and the room for the names and the matrix together.
+_NAME, _ROOM = 7.5, 23
 
 
 def refusals(result: Result) -> Section:
@@ -50,24 +48,29 @@ def refusals(result: Result) -> Section:
 def mistakes(result: Result) -> Section:
     classes, confusion = result.classes, result.test["confusion"]
     caption = (
-        f"Confusion matrix of the {'unaltered ' * bool(result.shifts)}test images. Each row is a "
-        "labelled class, and shows what the model called its images. The diagonal is correct."
+        f"Confusion matrix of the {result.test_images}. Each row is a labelled class, and shows "
+        "what the model called its images."
     )
-    rows = [[name, *calls] for name, calls in zip(classes, confusion, strict=True)]
-    height = min(1.0 + 0.42 * len(classes) + 1.3 * _crowded(classes), 8)
-    blocks: list[Block] = [
-        Plot("confusion", caption, height, partial(_draw_confusion, np.array(confusion), classes)),
-        Table("confusion", "", ["Label", *(f"Called {c}" for c in classes)], rows, shown=False),
-    ]
+    blocks: list[Block] = [confusion_table("confusion", caption, classes, confusion)]
+    if result.referring.classes:
+        missed, alarms = result.referring.errors(result.test)
+        blocks.append(
+            f"It missed {counted(missed, 'image')} that needed referral, and raised "
+            f"{counted(alarms, 'false alarm')}."
+        )
+    if len(classes) <= _MOST_DRAWN:
+        caption = "The same counts, shaded by their share of the row. The diagonal is correct."
+        blocks.append(Plot("confusion", caption, [_matrix(classes, confusion)]))
     if not result.binary:
         blocks.append(_by_class(result))
-    elif result.card.threshold is not None:
-        blocks.append(
-            f"The model calls an image {classes[1]} when it gives that class a probability of "
-            f"{result.card.threshold:.1%} or more. A lower threshold would miss fewer such images, "
-            "and raise more false alarms."
-        )
     return Section("Where the model goes wrong", blocks)
+
+
+def confusion_table(
+    name: str, caption: str, classes: Sequence[str], confusion: Sequence[Sequence[int]]
+) -> Table:
+    rows: list[list[Cell]] = [[c, *calls] for c, calls in zip(classes, confusion, strict=True)]
+    return Table(name, caption, ["Label", *(f"Called {c}" for c in classes)], rows)
 
 
 def _by_class(result: Result) -> Table:
@@ -82,118 +85,24 @@ def _by_class(result: Result) -> Table:
     return Table("classes", caption, ["Class", "Images", *map(FIGURES.__getitem__, _RATES)], rows)
 
 
-def _crowded(classes: Sequence[str]) -> bool:
-    """Whether the names must stand upright to fit side by side."""
-    return len(classes) * max(len(charts.label(name)) for name in classes) > 70
+def _matrix(classes: Sequence[str], confusion: Sequence[Sequence[int]]) -> Panel:
+    counts, names = np.array(confusion), [shortened(name, _NAME) for name in classes]
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    places, widest = range(len(classes)), max(map(ems, names))
+    cell = (_ROOM - widest) / len(classes)
 
+    def draw(axes: "Axes") -> None:
+        axes.pcolormesh(places, places, shares, cmap="Blues", vmin=0, vmax=1, ec="white", lw=2)
+        axes.set_xticks(places, names, rotation=90 * (widest + 0.3 > cell))
+        axes.set_yticks(places, names)
+        axes.set(xlabel="The model's answer", ylabel="Label")
+        axes.invert_yaxis()
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+        if ems(f"{counts.max():,}") < cell:
+            for (row, column), share in np.ndenumerate(shares):
+                ink = "white" if share > 0.65 else "black"
+                text = f"{counts[row, column]:,}"
+                axes.text(column, row, text, ha="center", va="center", color=ink)
 
-def _draw_confusion(confusion: Array, classes: Sequence[str], figure: "Figure") -> None:
-    (axes,) = charts.panels(figure, 1)
-    shares = confusion / np.maximum(confusion.sum(axis=1, keepdims=True), 1)
-    places, names = range(len(classes)), list(map(charts.label, classes))
-    axes.pcolormesh(places, places, shares, cmap="Blues", vmin=0, vmax=1, ec="white", lw=2)
-    axes.set_xticks(places, names, rotation=90 * _crowded(classes))
-    axes.set_yticks(places, names)
-    axes.set(xlabel="The model's answer", ylabel="Label")
-    axes.invert_yaxis()
-    axes.xaxis.tick_top()
-    axes.xaxis.set_label_position("top")
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-    if len(classes) <= _MOST_NUMBERED:
-        for (row, column), share in np.ndenumerate(shares):
-            count = confusion[row, column]
-            text = f"{count:,}" + (f" ({share:.0%})" if count and len(classes) <= 6 else "")
-            ink = "white" if share > 0.55 else "black"
-            axes.text(column, row, text, ha="center", va="center", color=ink, in_layout=False)
-
-
-def diagrams(result: Result) -> Section:
-    if "curves" not in result.test:
-        return Section(_DIAGRAMS, [])
-    views = {"clean": result.test} | result.shifts
-    reliability = {shift_name(name): view["curves"]["reliability"] for name, view in views.items()}
-    if result.binary:
-        positive = result.classes[1]
-        roc = {shift_name(name): view["curves"]["roc"][positive] for name, view in views.items()}
-        marks = [(view["specificity"], view["sensitivity"]) for view in views.values()]
-        about_roc = "The dot is the threshold in use."
-        about_dots = f"by their probability of being {positive}"
-    else:
-        roc = result.test["curves"]["roc"]
-        marks = [(result.test["specificity"][c], result.test["sensitivity"][c]) for c in roc]
-        about_roc = "Each class is set against all others; the dot is where the model operates."
-        about_dots = "by the model's confidence in its answer"
-    caption = (
-        "Left: the trade between finding cases and raising false alarms; the nearer the top left "
-        f"corner, the better. {about_roc} Right: images are grouped {about_dots}; on the diagonal, "
-        "a stated 80% comes true 80% of the time. Larger dots hold more images; hollow ones "
-        f"hold fewer than {_FEWEST_JOINED}, and say little."
-    )
-    plot = Plot(
-        "roc-and-reliability", caption, 3.4, partial(_draw_diagrams, roc, marks, reliability)
-    )
-    return Section(_DIAGRAMS, [plot, *_tables(views)])
-
-
-def _tables(views: Mapping[str, Json]) -> list[Block]:
-    roc: list[list[Cell]] = [
-        [shift, name, *map(Estimate, point)]
-        for shift, view in views.items()
-        for name, points in view["curves"]["roc"].items()
-        if points
-        for point in zip(points["false_positive_rate"], points["sensitivity"], strict=True)
-    ]
-    reliability: list[list[Cell]] = [
-        [shift, Estimate(predicted), Estimate(observed), images]
-        for shift, view in views.items()
-        for points in [view["curves"]["reliability"]]
-        for predicted, observed, images in zip(
-            points["predicted"], points["observed"], points["n"], strict=True
-        )
-    ]
-    return [
-        Table("roc", "", ["Shift", "Class", "False positive rate", "Sensitivity"], roc, False),
-        Table("reliability", "", ["Shift", "Predicted", "Observed", "Images"], reliability, False),
-    ]
-
-
-def _draw_diagrams(
-    roc: Mapping[str, Json | None],
-    marks: list[tuple[float, float]],
-    reliability: Mapping[str, Json],
-    figure: "Figure",
-) -> None:
-    left, right = charts.panels(figure, 2)
-    _frame(left, "ROC curve", "False alarms (100% − specificity)", "Sensitivity")
-    lines = {}
-    for number, (name, points) in enumerate(roc.items()):
-        if points:
-            curve = points["false_positive_rate"], points["sensitivity"]
-            (lines[name],) = left.plot(*curve, **charts.line(number))
-            left.plot(1 - marks[number][0], marks[number][1], "o", color=charts.colour(number))
-    if not lines:
-        left.text(0.5, 0.75, "Needs test images of two classes", ha="center")
-    elif len(roc) > 1:
-        left.legend(lines.values(), list(map(charts.label, lines)), loc="lower right")
-
-    _frame(right, "Reliability", "Probability stated by the model", "How often it was true")
-    handles = []
-    for number, points in enumerate(reliability.values()):
-        x, y, images = (np.array(points[key]) for key in ("predicted", "observed", "n"))
-        firm, colour = images >= _FEWEST_JOINED, charts.colour(number)
-        handles += right.plot(x[firm], y[firm], linewidth=1, **charts.line(number))
-        fills = [colour if solid else "white" for solid in firm]
-        areas = 10 + 130 * images / images.sum()
-        right.scatter(x, y, areas, fills, edgecolors=colour, clip_on=False, zorder=3)
-    if len(reliability) > 1:
-        names = list(map(charts.label, reliability))
-        right.legend(handles, names, loc="best", frameon=True, edgecolor="none")
-
-
-def _frame(axes: "Axes", title: str, across: str, up: str) -> None:
-    axes.plot([0, 1], [0, 1], color="#b8c0c8", linewidth=0.8)
-    axes.set(title=title, xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    axes.grid()
-    charts.in_per_cent(axes.xaxis)
-    charts.in_per_cent(axes.yaxis)
+    return Panel("Confusion matrix", min(charts.WIDTH * 0.6, 30 * len(classes)), draw)

@@ -2,15 +2,16 @@
 
 from pathlib import PurePath
 
+from fedretina.learning.model import ModelCard
+from fedretina.metrics.figures import Json
 from fedretina.report.blocks import Block, Facts, Section
+from fedretina.report.referring import Referring
 from fedretina.report.result import Result
+from fedretina.report.sections.referral import threshold_in_words
+from fedretina.report.sections.settings import used_settings
 from fedretina.report.sections.training import label_counts
-from fedretina.report.words import counted, listed
-from fedretina.results.documents import CONFIG, Privacy
-from fedretina.results.tables import SPLIT
-from fedretina.settings.files import by_field
-from fedretina.settings.run import Settings
-from fedretina.settings.strategies import STRATEGIES
+from fedretina.report.words import SPLITS, counted, listed
+from fedretina.results.documents import Privacy
 
 RESEARCH_USE = (
     "Research use only. This is not a medical device, and must not guide the care of a patient. "
@@ -18,108 +19,171 @@ RESEARCH_USE = (
     "give worse ones. It refuses pictures that it finds ungradable, and answers any other with "
     "one of its classes, even a picture of another disease."
 )
+_UNKNOWN = "not recorded"
 _SCOPES = {
     "head": "a linear classifier, on a frozen pretrained network",
     "last-block": "the classifier and the network's last block",
     "all": "the whole network",
 }
-_PATHS = ("data", "test", "labels", "test-labels", "weights")
+_PREPROCESSING = {
+    "retina": "the retina is straightened and cut out",
+    "graham": "the fundus is framed, and its local mean colour subtracted",
+    "graham-original": "the fundus is framed, and its local mean colour subtracted",
+    "framed": "the fundus is framed, and keeps its colours",
+    "resize": "the whole image is resized",
+}
+_POOLING = {
+    "mean": "averaged over the whole image",
+    "centre": "averaged with most weight on the image's middle",
+    "layers": "averaged over the inner and the outer retina, each by itself",
+}
+_SITES = {
+    "pooled": "all images in one place",
+    "dealt": "simulated on one machine, from one data set",
+    "folders": "simulated on one machine",
+    "deployed": "each with its own images, in a deployment",
+}
+Pairs = list[tuple[str, str]]
 
 
 def model_card(result: Result) -> Section:
     blocks: list[Block] = [RESEARCH_USE, Facts("Model", _model(result))]
-    if data := _data(result):
-        blocks.append(Facts("Data", data))
     if result.settings:
-        blocks.append(all_settings("Settings", result))
-    return Section("Model card", [*blocks, versions(result)])
+        blocks += [Facts("Data", _run(result)), used_settings("Settings that were used", result)]
+    elif result.test:
+        blocks += [Facts("Training data", _training(result)), Facts("This test", _test(result))]
+    return Section("Model card", [*blocks, versions(result.metrics)])
 
 
-def all_settings(title: str, result: Result) -> Facts:
-    settings = result.settings | {"min-patients": _enforced_minimum(result)}
-    hidden = {"format", *_listed_but_unused(result)}
-    pairs = [(key, _setting(key, value)) for key, value in settings.items() if key not in hidden]
-    return Facts(title, pairs, compact=True)
-
-
-def _listed_but_unused(result: Result) -> set[str]:
-    """The first release's config.toml lists every setting, even two that no run reads together."""
-    if not {"shrinkage", "mu"} <= result.settings.keys():
-        return set()
-    run = Settings.model_construct(**by_field(result.settings, CONFIG))
-    needs = STRATEGIES.get(run.strategy, STRATEGIES["fedprox"])
-    unused = run.unused(needs, pools_itself=result.card.backbone.architecture.pools_itself)
-    return {name.replace("_", "-") for name in unused}
-
-
-def _enforced_minimum(result: Result) -> str:
-    """A site enforces the larger of the run's minimum and its own."""
-    asked = result.settings.get("min-patients", 0)
-    minima = {name: site.get("min_patients") for name, site in result.sites.items()}
-    minima |= dict.fromkeys(result.withholding)
-    known = sorted({minimum for minimum in minima.values() if minimum is not None})
-    enforced = f"{known[0]} to {known[-1]}" if len(known) > 1 else str(max(known, default=asked))
-    silent = [name for name, minimum in minima.items() if minimum is None]
-    # Only a local run has this file, and its sites have no minimum of their own.
-    if not silent or (result.folder / SPLIT).exists():
-        return enforced
-    who = f"sites {listed(silent)} do" if len(silent) > 1 else f"site {silent[0]} does"
-    return f"at least {asked}; {who} not say" + f", and the rest enforced {enforced}" * bool(known)
-
-
-def versions(result: Result) -> Facts:
-    pairs = [("fedretina", result.metrics["fedretina"]), *result.metrics["libraries"].items()]
+def versions(metrics: Json) -> Facts:
+    pairs = [("fedretina", metrics["fedretina"]), *metrics["libraries"].items()]
     return Facts("Versions, on the machine that wrote this result", pairs, compact=True)
 
 
-def _model(result: Result) -> list[tuple[str, str]]:
-    card, settings = result.card, result.settings
-    height, width = card.pipeline.size
-    facts = [
-        ("Classes", listed(card.classes)),
-        ("Network", f"{card.backbone.architecture.name}, in {card.pipeline.precision}"),
-        ("Input", f"{width} × {height} pixels, after “{card.pipeline.preprocess}” preprocessing"),
+def description(card: ModelCard) -> Pairs:
+    """What any model's file says of it."""
+    pipeline, architecture = card.pipeline, card.backbone.architecture
+    height, width = pipeline.size
+    how = _PREPROCESSING.get(pipeline.preprocess, "preprocessed")
+    facts = [("Classes", listed(card.classes))]
+    if meaning := Referring(card).meaning:
+        facts.append(("Referable means", meaning))
+    facts += [
+        ("Network", f"{architecture.name}, in {pipeline.precision}"),
+        ("Input", f"{width} pixels wide and {height} high; {how} (“{pipeline.preprocess}”)"),
     ]
-    if settings:
-        chosen = [f"{name} {value:.3g}" for name, value in result.metrics["chosen"].items()]
-        exchanges = counted(result.metrics["exchanges"], "exchange")
-        facts += [
-            ("Trained", _SCOPES[settings["scope"]]),
-            ("Strategy", f"{settings['strategy']}, in {exchanges} with the sites"),
-            ("Chosen on validation", listed(chosen) or "nothing"),
-        ]
-    if card.threshold is not None:
-        facts.append(("Threshold", f"{card.threshold:.3f} for {card.classes[1]}"))
-    return [*facts, ("Run", card.run_id), ("Network's hash", card.backbone.fingerprint[:32])]
-
-
-def _data(result: Result) -> list[tuple[str, str]]:
-    facts = [
-        (split, counted(sum(map(sum, sites.values())), "image"))
-        for split, sites in label_counts({} if result.withholding else result.sites).items()
-    ]
-    if result.site_count:
-        facts.append(("Sites", str(result.site_count)))
-    if result.site_count > 1 and (privacy := result.metrics.get("privacy")):
-        facts.append(("Privacy level", Privacy.model_validate(privacy).explained()))
-    if result.settings:
-        facts.append(("Split by", result.settings["split-by"]))
-    elif "seed" in result.metrics:
-        facts.append(("Seed", str(result.metrics["seed"])))
-        facts.append(("Training", "described in the report of the model's own run"))
-    if left_out := result.metrics.get("left_out"):
-        facts.append(("Left out", f"{counted(left_out, 'image')} that the model was fitted on"))
-    if result.metrics.get("synthetic"):
-        facts.append(("Source", "synthetic images, in training or in this test"))
+    if not architecture.pools_itself:
+        facts.append(("Features", _POOLING[pipeline.pooling]))
     return facts
 
 
-def _setting(key: str, value: object) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{name}={item}" for name, item in value.items()) or "none"
-    if isinstance(value, list):
-        return ", ".join(_setting(key, item) for item in value) or "none"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    # A path's last part names the data set; the rest is nobody's business.
-    return PurePath(str(value)).name if key in _PATHS else str(value)
+def identity(card: ModelCard) -> Pairs:
+    return [("Run", card.run_id), ("Network's hash", card.backbone.fingerprint[:32])]
+
+
+def method(result: Result) -> Pairs:
+    """What all runs with these settings have in common."""
+    settings, facts = result.settings, description(result.card)
+    if result.metrics.get("imported"):
+        return [*facts, ("Date of import", result.metrics.get("date", _UNKNOWN))]
+    # The first release recorded what was asked for, and not the tag that it stood for.
+    asked = PurePath(settings.get("weights") or "").name or settings.get("model", _UNKNOWN)
+    facts.append(("Pretrained weights", str(result.origin.get("weights", asked))))
+    if settings:
+        facts += [("Trained", _SCOPES[settings["scope"]]), ("Strategy", settings["strategy"])]
+    if copies := settings.get("copies"):
+        facts.append(("Copies", f"{copies} of each training image, altered as other devices would"))
+    written = result.metrics.get("date", _UNKNOWN) if settings else _UNKNOWN
+    return [*facts, ("Date of training", str(result.origin.get("date", written)))]
+
+
+def _model(result: Result) -> Pairs:
+    facts = method(result)
+    if result.settings:
+        chosen = [f"{name} {value:.3g}" for name, value in result.metrics["chosen"].items()]
+        facts.append(("Chosen on validation", listed(chosen) or "nothing"))
+        if result.site_count > 1:
+            facts.append(("Exchanges with the sites", f"{result.metrics['exchanges']:,}"))
+    if threshold := threshold_in_words(result):
+        facts.append(("Threshold", threshold))
+    return [*facts, *identity(result.card)]
+
+
+def _run(result: Result) -> Pairs:
+    """Runs of the first release have no `origin`, but their other files tell most of it."""
+    folders = [PurePath(path).name for path in result.settings.get("data", ())]
+    names = result.origin.get("datasets") or folders or list(result.metrics["sites"])
+    counts = label_counts({} if result.withholding else result.sites)
+    images = result.origin.get("images") or {
+        split: sum(map(sum, counts[title].values())) for split, title in SPLITS.items() if counts
+    }
+    patients = result.origin.get("patients") or _patients_in_table(result)
+    kind = "dealt" if result.dealt_by else "folders" if result.simulated else "deployed"
+    pooled = result.site_count == 1 and folders
+    return [
+        ("Data sets", listed(names)),
+        *_splits(images, patients),
+        ("Split by", result.settings["split-by"]),
+        ("Sites", _SITES["pooled"] if pooled else f"{result.site_count}, {_SITES[kind]}"),
+        *circumstances(result.metrics, result.site_count),
+    ]
+
+
+def _patients_in_table(result: Result) -> Json:
+    """Two folders may use the same ids, and the table of a pooled run does not tell them apart."""
+    several = len(result.settings.get("data", ())) > 1
+    if not result.split or (several and result.site_count == 1):
+        return {}
+    people = {(row.split, row.site * several, row.patient) for row in result.split}
+    return {split: sum(person[0] == split for person in people) for split in SPLITS}
+
+
+def _splits(images: Json, patients: Json) -> Pairs:
+    def told(split: str) -> str:
+        people = (
+            f"of {counted(patients[split], 'patient')}" if patients else f"(patients {_UNKNOWN})"
+        )
+        return f"{counted(images[split], 'image')} {people}"
+
+    return [(title, told(split)) for split, title in SPLITS.items() if split in images]
+
+
+def _training(result: Result) -> Pairs:
+    if not (origin := result.origin):
+        return [("Training", "described in the report of the model's own run")]
+    fitted = {split: n for split, n in (origin["images"] or {}).items() if split != "test"}
+    return [
+        ("Data sets", listed(origin["datasets"])),
+        *_splits(fitted, origin["patients"] or {}),
+        ("Sites", _SITES[origin["sites"]]),
+    ]
+
+
+def _test(result: Result) -> Pairs:
+    metrics = result.metrics
+    by_patient = result.test.get("patients")
+    patients = (metrics.get("flow") or {}).get("patients") or (
+        by_patient and {"test": by_patient["n"]}
+    )
+    return [
+        ("Data sets", listed(list(metrics["sites"]))),
+        *_splits({"test": result.test["n"]}, patients or {}),
+        *of_scoring(metrics),
+        *circumstances(metrics, result.site_count),
+    ]
+
+
+def of_scoring(metrics: Json) -> Pairs:
+    facts = [("Date", metrics.get("date", _UNKNOWN))]
+    if left_out := metrics.get("left_out"):
+        facts.append(("Left out", f"{counted(left_out, 'image')} of patients seen in training"))
+    return facts + [("Seed", str(metrics.get("seed")))] * ("seed" in metrics)
+
+
+def circumstances(metrics: Json, sites: int) -> Pairs:
+    facts = []
+    if sites > 1 and (privacy := metrics.get("privacy")):
+        facts.append(("Privacy level", Privacy.model_validate(privacy).explained()))
+    if metrics.get("synthetic"):
+        facts.append(("Source", "synthetic images, in training or in this test"))
+    return facts

@@ -1,34 +1,34 @@
 """What each shift costs and at which severity: in plain words, in a plot and in tables."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 from fedretina.metrics.figures import TOO_FEW, Json
 from fedretina.report import charts
-from fedretina.report.blocks import Block, Cell, Plot, Section, Table
-from fedretina.report.estimates import estimate
+from fedretina.report.blocks import Block, Cell, Panel, Plot, Section, Table
+from fedretina.report.estimates import Estimate, change, estimate
 from fedretina.report.result import Result
-from fedretina.report.words import FIGURES, listed, shift_name
+from fedretina.report.words import FIGURES, INTERVALS, change_in, listed, shift_name, spoken
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.axes import Axes
 
-_TITLE = "Drop by fault and severity"
+_TITLE = "Change by fault and severity"
 # For each shift, its figures at each severity.
 Ladders = Mapping[str, Sequence[Json]]
+Steps = Sequence[tuple[str, Json]]
 
 
 def shift_verdicts(result: Result) -> list[str]:
     """Which shifts did clear harm and how much at worst; then each at its headline severity."""
-    drops = [
-        (name, step, key, estimate(step, f"{key}_drop"))
+    changes = [
+        (name, step, key, change(step, key))
         for name, steps in result.severities.items()
         for step in steps
         for key in (*result.rates, "auc")
     ]
-    harms = [(name, step, key) for name, step, key, drop in drops if drop.direction > 0]
-    unjudged = list(dict.fromkeys(_spoken(key) for _, _, key, drop in drops if not drop.bounds))
+    harms = [(name, step, key) for name, step, key, moved in changes if moved.direction < 0]
+    unjudged = list(dict.fromkeys(spoken(key) for _, _, key, moved in changes if not moved.bounds))
     doubts = [f"There are {TOO_FEW} to tell what the faults do to {listed(unjudged)}."]
     effects = [_effect(result, name, shift) for name, shift in result.shifts.items()]
     if harms:
@@ -36,7 +36,7 @@ def shift_verdicts(result: Result) -> list[str]:
         name, step, key = max(harms, key=lambda harm: harm[1][f"{harm[2]}_drop"])
         headline = (
             f"The model does measurably worse on images with {names}. At worst, with "
-            f"{shift_name(name)} of severity {step['severity']}, {_spoken(key)} fell from "
+            f"{shift_name(name)} of severity {step['severity']}, {spoken(key)} fell from "
             f"{estimate(result.test, key).text} to {estimate(step, key)}."
         )
         return [headline, *doubts * bool(unjudged), *effects]
@@ -49,95 +49,140 @@ def shift_verdicts(result: Result) -> list[str]:
 
 def _effect(result: Result, name: str, shift: Json) -> str:
     moves = [
-        f"{_spoken(key)} went from {estimate(result.test, key).text} to {estimate(shift, key).text}"
+        f"{spoken(key)} went from {estimate(result.test, key).text} to {estimate(shift, key).text}"
         for key in result.rates
         if shift[key] is not None
     ]
+    sentences = [
+        f"With {shift_name(name)} of severity {shift['severity']} out of 5, {listed(moves)}."
+    ]
+    if result.referring.classes:
+        missed, alarms = map(_moved, *map(result.referring.errors, (result.test, shift)))
+        sentences.append(f"Missed cases {missed}, and false alarms {alarms}.")
     key = "accuracy" if shift["auc"] is None else "auc"
-    return (
-        f"With {shift_name(name)} of severity {shift['severity']} out of 5, {listed(moves)}; the "
-        f"drop in {_spoken(key)} was {estimate(shift, f'{key}_drop')}."
-    )
+    return " ".join([*sentences, f"The change in {spoken(key)} was {change(shift, key)}."])
 
 
-def _spoken(key: str) -> str:
-    return "AUC" if key == "auc" else key.replace("_", " ")
+def _moved(before: int, after: int) -> str:
+    if before == after:
+        return f"stayed at {before:,}"
+    return f"{'rose' if after > before else 'fell'} from {before:,} to {after:,}"
 
 
 def by_shift(result: Result) -> Section:
     if not result.shifts:
         return Section(_TITLE, [])
-    ladders = result.severities
-    changes = [*(f"{key}_drop" for key in (*result.rates, "auc")), "ece_change"]
+    ladders, keys = result.severities, (*result.rates, "auc", "ece_sweep")
     shifted = [(shift_name(name), step) for name, ladder in ladders.items() for step in ladder]
-
-    def table(name: str, caption: str, keys: Sequence[str], rows: list[tuple[str, Json]]) -> Table:
-        cells: list[list[Cell]] = [
-            [title, step["severity"] or None, *(estimate(step, key) for key in keys)]
-            for title, step in rows
-        ]
-        return Table(name, caption, ["Fault", "Severity", *map(FIGURES.__getitem__, keys)], cells)
-
+    every = [(shift_name("clean"), result.test), *shifted]
     blocks: list[Block] = [
         "Each test image was scored as it is, and again with each simulated fault (a “shift”), "
         "which runs from severity 1, slight, to 5, severe. Simulated faults stand in for a poor "
         "camera; they do not replace a test on its real images.",
-        _plot(ladders, changes),
-        table(
+        *_errors(result, every),
+        _plot(ladders, keys),
+        *_tables(
+            "changes",
+            "With the fault less without it, on the same patients. Below zero is worse, except for "
+            "the calibration error. AUC can hold while the rest fall: the model still ranks the "
+            "images well, but its scores have moved, and its threshold no longer fits. "
+            + INTERVALS,
+            list(map(change_in, keys)),
+            [(name, step, [change(step, key) for key in keys]) for name, step in shifted],
+        ),
+        *_tables(
             "shifts",
-            "Results under each fault. Small figures are 95% intervals.",
-            result.main_figures,
-            [(shift_name("clean"), result.test), *shifted],
+            f"Results under each fault. {INTERVALS}",
+            [FIGURES[key] for key in result.main_figures],
+            [(name, s, [estimate(s, key) for key in result.main_figures]) for name, s in every],
         ),
-        table(
-            "drops",
-            "The change from unaltered images, on the same patients. Above zero is worse. AUC can "
-            "hold while the rest fall: the model still ranks the images well, but its scores have "
-            "moved, and its threshold no longer fits.",
-            changes,
-            shifted,
-        ),
+        _drops(result, shifted),
     ]
     return Section(_TITLE, blocks)
 
 
-def _plot(ladders: Ladders, changes: Sequence[str]) -> Plot:
-    several = any(len(ladder) > 1 for ladder in ladders.values())
+def _tables(
+    name: str, caption: str, header: Sequence[str], rows: Sequence[tuple[str, Json, Sequence[Cell]]]
+) -> list[Table]:
+    """The file has a column for the severity, which the page puts beside the fault's name."""
+    saved = [[fault, step["severity"] or None, *cells] for fault, step, cells in rows]
+    shown = [[_title(fault, step), *cells] for fault, step, cells in rows]
+    return [
+        Table(name, caption, ["Fault", *header], shown, saved=False),
+        Table(name, "", ["Fault", "Severity", *header], saved, shown=False),
+    ]
+
+
+def _title(fault: str, step: Json) -> str:
+    return f"{fault}, severity\xa0{step['severity']}" if step["severity"] else fault
+
+
+def _errors(result: Result, steps: Steps) -> list[Table]:
+    if not result.referring.classes:
+        return []
+    clean = result.referring.errors(result.test)
+    shown: list[list[Cell]] = []
+    saved: list[list[Cell]] = []
+    for name, step in steps:
+        counts = result.referring.errors(step)
+        moves = [after - before for before, after in zip(clean, counts, strict=True)]
+        saved.append([name, step["severity"] or None, *counts, *moves])
+        signed = [f" ({Estimate(move, unit='count', signed=True)})" * bool(move) for move in moves]
+        shown.append([_title(name, step), *map("{:,}{}".format, counts, signed)])
+    labelled = zip(result.classes, map(sum, result.test["confusion"]), strict=True)
+    ill = sum(count for name, count in labelled if name in result.referring.classes)
     caption = (
-        f"What each fault costs, with 95% intervals. {'Above' if several else 'Right of'} the line "
-        "is worse than unaltered images; an interval that crosses it leaves the matter open."
+        f"Missed cases are among the {ill:,} images that need referral, and false alarms among the "
+        f"other {result.test['n'] - ill:,}. In brackets is the change from the unaltered images."
     )
-    if several:
-        return Plot("shifts", caption, 3.9, partial(_draw_by_severity, ladders, changes))
-    height = charts.height_for(2 * len(ladders))
-    return Plot("shifts", caption, height, partial(_draw_one_severity, ladders, changes))
+    header = ["Missed cases", "False alarms"]
+    changes = [f"Change in {title.lower()}" for title in header]
+    return [
+        Table("errors", caption, ["Fault", *header], shown, saved=False),
+        Table("errors", "", ["Fault", "Severity", *header, *changes], saved, shown=False),
+    ]
 
 
-def _draw_one_severity(ladders: Ladders, changes: Sequence[str], figure: "Figure") -> None:
-    for axes, key in zip(figure.subplots(2, 2, sharey=True).flat, changes, strict=True):
-        axes.axvline(0, color=charts.GREY, linewidth=0.8)
-        series = [estimate(step, key) for (step,) in ladders.values()]
-        charts.intervals(axes, list(map(shift_name, ladders)), [series])
-        axes.set_title(FIGURES[key])
+def _drops(result: Result, shifted: Steps) -> Table:
+    """The changes with the signs of `metrics.json`, as the first release saved them."""
+    titles = {f"{key}_drop": f"{FIGURES[key]} drop, points" for key in result.rates}
+    titles |= {"auc_drop": "AUC drop", "ece_change": "Rise in calibration error"}
+    rows = [[n, step["severity"], *(estimate(step, key) for key in titles)] for n, step in shifted]
+    return Table("drops", "", ["Fault", "Severity", *titles.values()], rows, shown=False)
 
 
-def _draw_by_severity(ladders: Ladders, changes: Sequence[str], figure: "Figure") -> None:
+def _plot(ladders: Ladders, keys: Sequence[str]) -> Plot:
+    if several := any(len(ladder) > 1 for ladder in ladders.values()):
+        panels = [_by_severity(ladders, key) for key in keys]
+    else:
+        names, steps = list(map(shift_name, ladders)), [step for (step,) in ladders.values()]
+        panels = [
+            charts.forest(change_in(k), names, {"": [change(s, k) for s in steps]}) for k in keys
+        ]
+    caption = (
+        f"What each fault changes, with 95% intervals. {'Below' if several else 'Left of'} the "
+        "line is worse than unaltered images, except for the calibration error. An interval that "
+        "crosses the line leaves the matter open."
+    )
+    return Plot("shifts", caption, panels)
+
+
+def _by_severity(ladders: Ladders, key: str) -> Panel:
     severities = sorted({step["severity"] for ladder in ladders.values() for step in ladder})
-    for axes, key in zip(figure.subplots(2, 2, sharex=True).flat, changes, strict=True):
-        axes.axhline(0, color=charts.GREY, linewidth=0.8)
-        handles = []
-        # Colour 0 is the clean images'.
-        for number, ladder in enumerate(ladders.values(), start=1):
-            aside = (number - (len(ladders) + 1) / 2) * 0.2
-            places = [step["severity"] + aside for step in ladder]
-            values, low, high = charts.columns_of([estimate(step, key) for step in ladder])
-            axes.vlines(places, low, high, color=charts.colour(number), linewidth=1)
-            handles += axes.plot(places, values, linewidth=1.2, **charts.dots(number))
-        axes.set(title=FIGURES[key], xticks=severities)
+    # Mark 0 is the clean images'.
+    marks = [(shift_name(name), charts.line(number)) for number, name in enumerate(ladders, 1)]
+
+    def draw(axes: "Axes") -> None:
+        axes.axhline(0, color="black", linewidth=0.8)
+        for number, (ladder, (_, mark)) in enumerate(zip(ladders.values(), marks, strict=True)):
+            places = [step["severity"] + (number - (len(ladders) - 1) / 2) * 0.2 for step in ladder]
+            changes = [change(step, key) for step in ladder]
+            values, low, high = charts.columns_of(changes)
+            axes.vlines(places, low, high, color=mark.colour, linewidth=1)
+            axes.plot(places, values, linewidth=1.2, **charts.as_line(mark))
+        axes.set(xlabel="Severity", xticks=severities)
         axes.set_xlim(severities[0] - 0.6, severities[-1] + 0.6)
-        axes.locator_params(axis="y", nbins=5)
+        charts.graduate(axes.yaxis, changes[0].unit, signed=True)
         axes.grid(axis="y")
-        if key in changes[:2]:
-            charts.in_per_cent(axes.yaxis, sign="")
-    figure.supxlabel("Severity", fontsize="medium")
-    charts.key_above(figure, handles, list(map(shift_name, ladders)))
+
+    return Panel(change_in(key), 120, draw, marks)

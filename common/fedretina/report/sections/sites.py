@@ -1,138 +1,132 @@
-"""The result at each site and in each group, and what each site gained by joining."""
+"""The result at each site and in each subgroup."""
 
-from collections.abc import Mapping
-from functools import partial
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
-from fedretina.metrics.figures import TOO_FEW, Json
+from fedretina.metrics.figures import Json
 from fedretina.report import charts
 from fedretina.report.blocks import Block, Cell, Plot, Section, Table
-from fedretina.report.estimates import Estimate, estimate
+from fedretina.report.estimates import change, estimate
 from fedretina.report.result import Result
-from fedretina.report.words import FIGURES, listed, shift_name
+from fedretina.report.words import FIGURES, change_in, counted, listed, shift_name
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+_ALL = "All images"
 
-_ALL = "All sites"
-_VERDICTS = {1: "yes", 0: "cannot tell", -1: "no"}
+
+def simulation_in_words(result: Result) -> str | None:
+    if not result.simulated:
+        return None
+    opening = f"The {result.site_count} sites are simulated"
+    if not (partition := result.dealt_by):
+        source = "folder" if len(result.settings["data"]) > 1 else "value of the column “site”"
+        return f"{opening}: one machine played them all, with one site for each {source}."
+    how = "at random" if partition == "iid" else f"with uneven classes ({partition})"
+    return (
+        f"{opening}: one data set was dealt among them {how}. They share its cameras and its "
+        "population, so nothing here shows how the model does at another hospital."
+    )
+
+
+def withheld_in_words(names: Sequence[str]) -> list[str]:
+    return [
+        f"The figures of {listed(names)} are withheld by the site's policy. They count in the "
+        "results over all sites."
+    ] * bool(names)
 
 
 def by_site(result: Result) -> Section:
     blocks = _breakdown(result, "sites", "Site", result.sites if result.site_count > 1 else {})
-    if result.withholding:
-        blocks.append(
-            f"The figures of {listed(result.withholding)} are withheld by the site's policy. "
-            "They count in the results over all sites."
-        )
-    return Section("Results by site", blocks)
+    title = f"Results by {'simulated ' * result.simulated}site"
+    return Section(title, [*blocks, *withheld_in_words(result.withholding)])
 
 
 def by_group(result: Result) -> Section:
-    column = result.metrics.get("group_by") or ""
-    blocks = _breakdown(result, "groups", column, result.metrics.get("groups", {}))
-    return Section(f"Results by {column}", blocks)
+    groups, ungrouped = result.metrics.get("groups") or {}, result.metrics.get("ungrouped") or {}
+    # The first release had one column, and named its groups by their values.
+    only = result.metrics.get("group_by")
+    columns: dict[str, dict[str, Json]] = {name: {} for name in ungrouped or [only] if name}
+    for name, group in groups.items():
+        columns.setdefault(group.get("column") or only or "", {})[group.get("value") or name] = (
+            group
+        )
+    blocks: list[Block] = []
+    for number, (column, parts) in enumerate(columns.items(), start=1):
+        blocks += _left_out(column, ungrouped.get(column, 0), shown=bool(parts))
+        if parts:
+            blocks.append(_forest(result, f"subgroups-{number}", column, parts))
+        blocks += _breakdown(result, "groups" + f"-{number}" * (number > 1), column, parts)
+    rows = [
+        [column, *row]
+        for column, parts in columns.items()
+        for row in _rows(parts, result.main_figures)
+    ]
+    if rows:
+        header = ["Column", "Group", "Images", *map(FIGURES.__getitem__, result.main_figures)]
+        blocks.append(Table("subgroups", "", header, rows, shown=False))
+    return Section(f"Results by {listed(list(columns))}", blocks)
+
+
+def _left_out(column: str, images: int, *, shown: bool) -> list[str]:
+    why = "is blank, or their group has too few patients at their site and is withheld"
+    if not shown:
+        return [f"No group is shown by {column}. For all test images it {why}."]
+    return [
+        f"By {column}, {counted(images, 'test image')} {'is' if images == 1 else 'are'} in no "
+        f"group below: for such images it {why}. Each site withholds by itself, so a group that is "
+        "shown may lack some sites' patients."
+    ] * bool(images)
+
+
+def _forest(result: Result, name: str, column: str, parts: Mapping[str, Json]) -> Plot:
+    rows = [*list(parts.items())[: charts.MOST_ROWS], (_ALL, result.test)]
+    panels = [
+        charts.forest(
+            f"{FIGURES[key]} by {column}",
+            [title for title, _ in rows],
+            {"": [estimate(figures, key) for _, figures in rows]},
+            pooled=[len(rows) - 1],
+        )
+        for key in result.rates
+    ]
+    caption = (
+        "Each group with its 95% interval; the diamond is all test images. Among many groups, one "
+        f"may stand out by chance.{charts.first_rows(len(parts), 'groups')}"
+    )
+    return Plot(name, caption, panels)
+
+
+def _rows(parts: Mapping[str, Json], keys: Sequence[str]) -> list[list[Cell]]:
+    return [
+        [name, part["n"], *(estimate(part, key) for key in keys)] for name, part in parts.items()
+    ]
 
 
 def _breakdown(result: Result, name: str, title: str, parts: Mapping[str, Json]) -> list[Block]:
     if not parts:
         return []
     keys = result.main_figures
-    rows: list[list[Cell]] = [
-        [part, figures["n"], *(estimate(figures, key) for key in keys)]
-        for part, figures in parts.items()
-    ]
     caption = (
-        f"Results on the {'unaltered ' * bool(result.shifts)}test images, with 95% intervals. With "
-        "few images the figures are unsteady, and near 100% the intervals are too narrow; a "
-        "perfect score has none. AUC is undefined where the images are all of one class."
+        f"Results on the {result.test_images}, with 95% intervals. With few images the figures are "
+        "unsteady. AUC is undefined where the images are all of one class."
     )
-    blocks: list[Block] = [
-        Table(name, caption, [title, "Images", *map(FIGURES.__getitem__, keys)], rows)
-    ]
+    header = [title, "Images", *map(FIGURES.__getitem__, keys)]
+    tables: list[Block] = [Table(name, caption, header, _rows(parts, keys))]
     if result.shifts:
-        rows = [
-            [part, *(estimate(figures["shifts"][shift], "auc_drop") for shift in result.shifts)]
-            for part, figures in parts.items()
+        faults = list(map(shift_name, result.shifts))
+        shifted = {part: [each["shifts"][s] for s in result.shifts] for part, each in parts.items()}
+        tables += [
+            Table(
+                f"{name}-changes",
+                "What each fault does to the AUC, with 95% intervals. Below zero is worse.",
+                [title, *(f"{change_in('auc')}, {fault}" for fault in faults)],
+                [[part, *(change(s, "auc") for s in steps)] for part, steps in shifted.items()],
+            ),
+            # The same with the other sign, as the first release saved it.
+            Table(
+                f"{name}-by-shift",
+                "",
+                [title, *(f"AUC drop, {fault}" for fault in faults)],
+                [[p, *(estimate(s, "auc_drop") for s in steps)] for p, steps in shifted.items()],
+                shown=False,
+            ),
         ]
-        header = [title, *(f"AUC drop, {shift_name(shift)}" for shift in result.shifts)]
-        caption = "The AUC lost to each fault, with 95% intervals."
-        blocks.append(Table(f"{name}-by-shift", caption, header, rows))
-    return blocks
-
-
-def joining_verdict(result: Result) -> str | None:
-    if not (alone := result.metrics.get("alone")):
-        return None
-    gain = estimate(alone, "accuracy_gain")
-    if gain.too_few:
-        return f"There are {TOO_FEW} to tell whether joining was worth it."
-    opening = {
-        1: "Joining was worth it",
-        0: "This test cannot tell whether joining was worth it",
-        -1: "Joining did not pay",
-    }[gain.direction]
-    return (
-        f"{opening}: models trained at each site alone were right for "
-        f"{estimate(alone, 'accuracy').text} of their sites' test images, and the shared model's "
-        f"gain over them was {gain}."
-    )
-
-
-def joining(result: Result) -> Section:
-    title, verdict = "Was joining worth it?", joining_verdict(result)
-    if not verdict:
-        return Section(title, [])
-    compared = {name: site for name, site in result.sites.items() if site["alone"]}
-    pairs = [(name, estimate(site, "accuracy"), site["alone"]) for name, site in compared.items()]
-    pooled = result.metrics["alone"]
-    # Not the pooled test accuracy: a site without a model of its own is on neither side.
-    shared = Estimate(pooled["accuracy"] + pooled["accuracy_gain"], unit="share")
-    rows: list[list[Cell]] = [
-        [
-            name,
-            alone["n"],
-            Estimate(together.value, unit="share"),
-            Estimate(alone["accuracy"], unit="share"),
-            gain := estimate(alone, "accuracy_gain"),
-            TOO_FEW if gain.too_few else _VERDICTS[gain.direction],
-        ]
-        for name, together, alone in [
-            *pairs,
-            *[(_ALL, shared, pooled)] * (len(pairs) > 1 or bool(result.withholding)),
-        ]
-    ]
-    blocks: list[Block] = [
-        "Each site also fitted a classifier to its own images alone, on the same pretrained "
-        "network, and scored both on its own test patients."
-    ]
-    if unseen := sum(map(_tested_on_unseen_classes, compared.values())):
-        blocks.append(
-            f"At {unseen} of these {len(compared)} sites the test images include a class that the "
-            "site had no training image of. Alone it can never name such a class, which counts in "
-            "the gain."
-        )
-    header = ["Site", "Images", "Shared model", "Alone", "Gain, points", "Worth it?"]
-    about = "“Yes” means that the gain's whole 95% interval lies above zero; “no”, below it."
-    if pairs:
-        shown = pairs[: charts.MOST_ROWS]
-        caption = "Accuracy on each site's test patients, with 95% intervals."
-        if shown != pairs:
-            caption += f" The first {len(shown)} sites are shown."
-        blocks.append(
-            Plot("joining", caption, charts.height_for(len(shown)), partial(_draw_joining, shown))
-        )
-    return Section(title, [*blocks, Table("joining", about, header, rows)])
-
-
-def _tested_on_unseen_classes(site: Json) -> bool:
-    images = site["images"]
-    return any(count and not images["train"][name] for name, count in images["test"].items())
-
-
-def _draw_joining(pairs: list[tuple[str, Estimate, Json]], figure: "Figure") -> None:
-    (axes,) = charts.panels(figure, 1)
-    names, shared, alone = zip(*pairs, strict=True)
-    handles = charts.intervals(axes, names, [shared, [estimate(a, "accuracy") for a in alone]])
-    axes.set(xlim=(-0.01, 1.01), xlabel="Accuracy")
-    charts.key_above(figure, handles, ["shared model", "the site alone"])
+    return tables

@@ -1,7 +1,7 @@
 """What the model learnt from, and how it improved from round to round."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,17 +9,16 @@ import numpy as np
 from fedretina.core.records import Array
 from fedretina.metrics.figures import Json
 from fedretina.report import charts
-from fedretina.report.blocks import Cell, Plot, Section, Table
+from fedretina.report.blocks import Cell, Panel, Plot, Section, Table
 from fedretina.report.estimates import Estimate
 from fedretina.report.result import Result
-from fedretina.report.words import counted
+from fedretina.report.words import SPLITS, counted
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.axes import Axes
 
 # For each site, its number of images of each class.
 Counts = Mapping[str, Sequence[int]]
-_SPLITS = {"train": "Training", "val": "Validation", "test": "Test"}
 _LEARNING = "Learning curves"
 
 
@@ -62,28 +61,16 @@ def label_counts(sites: Mapping[str, Json]) -> dict[str, Counts]:
         return {"Test": {name: list(map(sum, site["confusion"])) for name, site in sites.items()}}
     return {
         title: {name: list(site["images"][split].values()) for name, site in sites.items()}
-        for split, title in _SPLITS.items()
+        for split, title in SPLITS.items()
     }
 
 
 def label_plot(
     name: str, caption: str, panels: Mapping[str, Counts], classes: Sequence[str]
 ) -> Plot:
-    sites = max(map(len, panels.values()))
-    if sites > charts.MOST_ROWS:
-        caption += f" The first {charts.MOST_ROWS} of {sites} sites are shown."
-    height = charts.height_for(min(sites, charts.MOST_ROWS), 0.19)
-    return Plot(name, caption, height, partial(_draw_labels, panels, classes))
-
-
-def _draw_labels(panels: Mapping[str, Counts], classes: Sequence[str], figure: "Figure") -> None:
-    same_sites = len({tuple(counts) for counts in panels.values()}) == 1
-    for axes, (title, counts) in zip(
-        charts.panels(figure, len(panels), sharey=same_sites), panels.items(), strict=True
-    ):
-        handles = charts.stacked_bars(axes, dict(list(counts.items())[: charts.MOST_ROWS]))
-        axes.set_title(charts.label(title))
-    charts.key_above(figure, handles, classes)
+    caption += charts.first_rows(max(map(len, panels.values())), "sites")
+    drawn = [charts.stacked_bars(title, counts, classes) for title, counts in panels.items()]
+    return Plot(name, caption, drawn)
 
 
 def _gaps(training: Counts) -> list[str]:
@@ -115,25 +102,33 @@ def learning(result: Result) -> Section:
     if "l2" in result.metrics["chosen"]:
         caption += " Each round shows the candidate that was best on them so far."
     took = f"Training took {counted(len(history), 'round')}."
-    plot = Plot("learning", caption, 2.2, partial(_draw_learning, np.array(history, float), kept))
+    plot = Plot("learning", caption, _curves(np.array(history, float), kept))
     return Section(_LEARNING, [took, plot, table])
 
 
-def _draw_learning(history: Array, kept: int | None, figure: "Figure") -> None:
+def _curves(history: Array, kept: int | None) -> list[Panel]:
     rounds, training, validation, accuracy = history.T
-    left, right = charts.panels(figure, 2)
-    left.plot(rounds, training, label="training", **charts.line(1))
-    left.plot(rounds, validation, label="validation", **charts.line(0))
-    left.set_title("Loss")
-    left.set_ylim(bottom=0)
-    left.legend(loc="upper right")
-    right.plot(rounds, accuracy, **charts.line(0))
-    right.set_title("Validation accuracy")
-    right.set_ylim(0, 1.01)
-    charts.in_per_cent(right.yaxis)
-    for axes in (left, right):
+    on_training, on_validation = (replace(charts.line(n), marker="") for n in (1, 0))
+
+    def frame(axes: "Axes") -> None:
         axes.set_xlabel("Round")
-        axes.locator_params(axis="x", integer=True, nbins=7)
+        axes.locator_params(axis="x", integer=True, nbins=5)
         axes.grid(axis="y")
         if kept is not None:
             axes.axvline(kept, color=charts.GREY, linestyle=":", linewidth=1)
+
+    def losses(axes: "Axes") -> None:
+        axes.plot(rounds, training, **charts.as_line(on_training))
+        axes.plot(rounds, validation, **charts.as_line(on_validation))
+        axes.set_ylim(bottom=0)
+        charts.graduate(axes.yaxis, "score")
+        frame(axes)
+
+    def accuracies(axes: "Axes") -> None:
+        axes.plot(rounds, accuracy, **charts.as_line(on_validation))
+        axes.set_ylim(0, 1.01)
+        charts.graduate(axes.yaxis, "share")
+        frame(axes)
+
+    key = [("training", on_training), ("validation", on_validation)]
+    return [Panel("Loss", 110, losses, key), Panel("Validation accuracy", 110, accuracies)]

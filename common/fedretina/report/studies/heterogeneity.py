@@ -1,7 +1,6 @@
 """The page of `study heterogeneity`: what uneven labels cost each strategy."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from fedretina.core.records import Array
 from fedretina.metrics.figures import TOO_FEW
 from fedretina.report import charts
-from fedretina.report.blocks import Block, Cell, Page, Plot, Section, Table
+from fedretina.report.blocks import Block, Cell, Page, Panel, Plot, Section, Table
 from fedretina.report.estimates import Estimate
 from fedretina.report.result import Result
 from fedretina.report.sections.training import label_counts, label_plot
@@ -18,7 +17,7 @@ from fedretina.report.words import listed
 from fedretina.results.warnings import about_no_test
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.axes import Axes
 
 # Pooled training has no partition.
 _POOLED = ""
@@ -52,13 +51,8 @@ def heterogeneity_page(study: Study) -> Page:
     tested = any(result.test for _, result in study.runs)
     tables = study.tables().values() if tested else ()
     results: list[Block] = [
-        Plot(
-            f"accuracy{suffix}",
-            caption,
-            charts.height_for(len(arms), 0.3),
-            partial(_draw_accuracy, measured, published, shown),
-        )
-        for suffix, shown in charts.in_threes(partitions)
+        Plot(f"accuracy{suffix}", caption, _accuracies(measured, published, shown))
+        for suffix, shown in _in_threes(partitions)
         if tested
     ]
     return study.page(
@@ -70,6 +64,14 @@ def heterogeneity_page(study: Study) -> Page:
             _labels(study),
         ],
     )
+
+
+def _in_threes(names: Sequence[str]) -> list[tuple[str, Sequence[str]]]:
+    """The partitions of each plot, with an ending for its name."""
+    return [
+        (f"-{start // 3 + 1}" if start else "", names[start : start + 3])
+        for start in range(0, len(names), 3)
+    ]
 
 
 def _around(mean: float, deviation: float) -> Estimate:
@@ -96,8 +98,9 @@ def _summary(study: Study, measured: Spreads, published: Spreads) -> list[str]:
         beside = f"; the paper reports {told(paper)}" if paper else ""
         sentences.append(f"{name}: {told(arm)}{beside}.")
     terms = (
-        "With iid every site has a random share of the images; with shards:K most sites have no "
-        "more than K classes. Figures are test accuracies, as means over the seeds."
+        "The sites are simulated on one machine. With iid every site has a random share of the "
+        "images; with shards:K most sites have no more than K classes. Figures are test "
+        "accuracies, as means over the seeds."
     )
     intervals = [result.test["intervals"]["accuracy"] for _, result in study.runs]
     if None in intervals:
@@ -139,25 +142,26 @@ def _labels(study: Study) -> Section:
             {key: label_counts(first[key].sites)["Training"] for key in shown},
             first[shown[0]].classes,
         )
-        for suffix, shown in charts.in_threes(study.values_of("partition"))
+        for suffix, shown in _in_threes(study.values_of("partition"))
     ]
     return Section("Labels by site", blocks)
 
 
-def _draw_accuracy(
-    measured: Spreads, published: Spreads, partitions: list[str], figure: "Figure"
-) -> None:
+def _accuracies(measured: Spreads, published: Spreads, partitions: Sequence[str]) -> list[Panel]:
     nothing = Estimate(None, unit="share")
     sources = {"here": measured} | ({"published": published} if any(published.values()) else {})
-    panels = charts.panels(figure, len(partitions), sharex=True, sharey=True)
-    for axes, partition in zip(panels, partitions, strict=True):
-        series = [
-            [arm.get(partition) or arm.get(_POOLED, nothing) for arm in source.values()]
-            for source in sources.values()
-        ]
-        handles = charts.intervals(axes, list(measured), series)
-        axes.set(title=partition, xlabel="Accuracy")
-    charts.key_above(figure, handles, list(sources))
+    panels = {
+        partition: {
+            name: [arm.get(partition) or arm.get(_POOLED, nothing) for arm in source.values()]
+            for name, source in sources.items()
+        }
+        for partition in partitions
+    }
+    limits = charts.span_of(*(each for series in panels.values() for each in series.values()))
+    return [
+        charts.forest(f"Accuracy with {partition}", list(measured), series, limits=limits)
+        for partition, series in panels.items()
+    ]
 
 
 def _convergence(arms: Arms, partitions: Sequence[str]) -> Section:
@@ -173,8 +177,8 @@ def _convergence(arms: Arms, partitions: Sequence[str]) -> Section:
     ]
     header = ["Strategy", "Partition", "Round", "Validation accuracy"]
     blocks: list[Block] = [
-        Plot(f"convergence{suffix}", _CONVERGENCE, 3.0, partial(_draw_convergence, curves, shown))
-        for suffix, shown in charts.in_threes(partitions or [""])
+        Plot(f"convergence{suffix}", _CONVERGENCE, [_by_round(curves, each) for each in shown])
+        for suffix, shown in _in_threes(partitions or [""])
     ]
     return Section("Convergence", [*blocks, Table("convergence", "", header, rows, shown=False)])
 
@@ -185,20 +189,18 @@ def _mean_curve(runs: Sequence[Result]) -> Array:
     return np.asarray(np.mean([np.pad(s, (0, longest - len(s)), "edge") for s in seeds], axis=0))
 
 
-def _draw_convergence(
-    curves: Mapping[str, Mapping[str, Array]], partitions: Sequence[str], figure: "Figure"
-) -> None:
-    panels = charts.panels(figure, len(partitions), sharey=True)
-    for axes, partition in zip(panels, partitions, strict=True):
-        handles = []
-        for number, arm in enumerate(curves.values()):
-            curve = arm[partition if partition in arm else ""]
-            style = charts.line(number) | charts.dots(number)
+def _by_round(curves: Mapping[str, Mapping[str, Array]], partition: str) -> Panel:
+    marks = [(name, charts.line(number)) for number, name in enumerate(curves)]
+    every = np.concatenate([curve for arm in curves.values() for curve in arm.values()])
+
+    def draw(axes: "Axes") -> None:
+        for arm, (_, mark) in zip(curves.values(), marks, strict=True):
+            curve = arm[partition if partition in arm else _POOLED]
             rounds = np.arange(len(curve)) + 1
-            handles += axes.plot(rounds, curve, markevery=[-1], linewidth=1.2, **style)
-        axes.set(title=partition, xlabel="Round")
+            axes.plot(rounds, curve, markevery=[-1], linewidth=1.2, **charts.as_line(mark))
+        axes.set(xlabel="Round", ylim=charts.span_of(list(map(Estimate, every))))
         axes.locator_params(axis="x", integer=True, nbins=5)
+        charts.graduate(axes.yaxis, "share")
         axes.grid(axis="y")
-    panels[0].set_ylabel("Validation accuracy")
-    charts.in_per_cent(panels[0].yaxis)
-    charts.key_above(figure, handles, list(curves))
+
+    return Panel("Validation accuracy" + f" with {partition}" * bool(partition), 140, draw, marks)

@@ -3,21 +3,17 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING
 
 from fedretina.metrics.figures import TOO_FEW, Json
 from fedretina.report import charts
-from fedretina.report.blocks import Block, Page, Plot, Section
-from fedretina.report.estimates import Estimate, estimate
+from fedretina.report.blocks import Cell, Page, Plot, Section, Table
+from fedretina.report.estimates import Estimate, change, estimate
 from fedretina.report.studies.study import Study
-from fedretina.report.words import FIGURES, counted, listed, shift_name
+from fedretina.report.words import FIGURES, change_in, counted, listed, shift_name
 from fedretina.results.documents import read_supported
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _KEY = ("scope", "strategy", "partition", "seed")
+_CHANGES = {"auc_drop": "auc", "ece_change": "ece_sweep"}
 _LEGEND = (
     " Dots are this study's, with 95% intervals. Grey bars span the published results of that "
     "model's family, which come from other images."
@@ -35,37 +31,64 @@ class _Run:
         return float(self.shifts["clean"]["auc"])
 
     def measured(self, metric: str, shift: str) -> Estimate:
+        """A drop is given as the change that it is."""
+        if metric in _CHANGES:
+            return change(self.shifts[shift], _CHANGES[metric])
         return estimate(self.shifts[shift], metric)
+
+    def published_range(self, metric: str, shift: str) -> list[float] | None:
+        bounds = self.published.get(metric, {}).get(shift)
+        return bounds and sorted(0 - b if metric == "auc_drop" else b for b in bounds)
 
 
 def robustness_page(study: Study) -> Page:
     runs, tables = _runs(study), study.tables()
     shifts = [shift for shift in runs[0].shifts if shift != "clean"]
 
-    def plot(name: str, caption: str, panels: Sequence[tuple[str, str]]) -> Plot:
-        height = charts.height_for(len(runs), 0.27)
-        return Plot(name, caption + _LEGEND, height, partial(_draw, runs, panels))
-
     def by_shift(name: str, caption: str, metric: str) -> Plot:
-        return plot(name, caption, [(metric, shift) for shift in shifts])
+        return _plot(name, caption, runs, [(metric, shift) for shift in shifts])
 
     clean = "AUC: higher is better. Calibration error (ECE sweep): lower is better."
-    plots: dict[str, list[Block]] = {
-        "Unaltered images": [plot("figure-3", clean, [("auc", "clean"), ("ece_sweep", "clean")])],
+    parts: dict[str, list[Plot | Table]] = {
+        "Unaltered images": [
+            _plot("figure-3", clean, runs, [("auc", "clean"), ("ece_sweep", "clean")]),
+            tables["figure-3"],
+        ],
         "Images with a fault": [
             by_shift("figure-4-auc", "AUC under each fault; higher is better.", "auc"),
             by_shift("figure-4-ece", "Calibration error; lower is better.", "ece_sweep"),
+            tables["figure-4"],
         ],
-        "AUC lost to each fault": [by_shift("figure-5", "Above zero is worse.", "auc_drop")],
-        "Calibration lost to each fault": [
-            by_shift("figure-6", "Above zero is worse.", "ece_change")
+        "What each fault does to the AUC": [
+            by_shift("figure-5", "Below zero is worse. The paper has the other sign.", "auc_drop"),
+            _auc_changes(runs, shifts),
+        ],
+        "What each fault does to calibration": [
+            by_shift("figure-6", "Above zero is worse.", "ece_change"),
+            tables["figure-6"],
         ],
     }
     sections = [
-        Section(f"{title} (the paper's figure {number})", [*blocks, tables[f"figure-{number}"]])
-        for number, (title, blocks) in enumerate(plots.items(), start=3)
+        Section(f"{title} (the paper's figure {number})", blocks)
+        for number, (title, blocks) in enumerate(parts.items(), start=3)
     ]
     return study.page("Which models survive poor images", _summary(study, runs, shifts), sections)
+
+
+def _auc_changes(runs: Sequence[_Run], shifts: Sequence[str]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            *(run.name, shift_name(shift), run.measured("auc_drop", shift)),
+            Estimate(None, run.published_range("auc_drop", shift), signed=True).span,
+        ]
+        for run in runs
+        for shift in shifts
+    ]
+    caption = (
+        "AUC with the fault less AUC without it, with 95% intervals. The file figure-5.csv has "
+        "these as drops, like the paper."
+    )
+    return Table("changes", caption, ["Model", "Fault", change_in("auc"), "Published range"], rows)
 
 
 def _runs(study: Study) -> list[_Run]:
@@ -102,12 +125,12 @@ def _summary(study: Study, runs: Sequence[_Run], shifts: Sequence[str]) -> list[
     ]
     total = counted(len(runs), "run")
     for shift in shifts:
-        drops = {run.name: run.measured("auc_drop", shift) for run in runs}
-        worst = max(drops, key=lambda name: drops[name].value or 0)
-        harmed = sum(drop.direction > 0 for drop in drops.values())
+        changes = {run.name: run.measured("auc_drop", shift) for run in runs}
+        worst = min(changes, key=lambda name: changes[name].value or 0)
+        harmed = sum(moved.direction < 0 for moved in changes.values())
         sentences.append(
             f"With {shift_name(shift)}, AUC fell measurably in {harmed} of {total}. The "
-            f"largest drop was {drops[worst]}, by {worst}."
+            f"worst change was {changes[worst]}, by {worst}."
         )
     low, _ = best.measured("auc", "clean").bounds or (1, 1)
     if close := [run.name for run in runs if run is not best and run.clean_auc >= low]:
@@ -115,20 +138,22 @@ def _summary(study: Study, runs: Sequence[_Run], shifts: Sequence[str]) -> list[
     return sentences
 
 
-def _draw(runs: Sequence[_Run], panels: Sequence[tuple[str, str]], figure: "Figure") -> None:
-    one_metric = len({metric for metric, _ in panels}) == 1
-    bars = []
-    for axes, (metric, shift) in zip(
-        charts.panels(figure, len(panels), sharex=one_metric, sharey=True), panels, strict=True
-    ):
-        axes.use_sticky_edges = False
-        for row, run in enumerate(runs):
-            if bounds := run.published.get(metric, {}).get(shift):
-                bars.append(axes.barh(row, bounds[1] - bounds[0], 0.7, bounds[0], color="#b4bcc4"))
-        series = [run.measured(metric, shift) for run in runs]
-        dots = charts.intervals(axes, [run.name for run in runs], [series])
-        if metric in ("auc_drop", "ece_change"):
-            axes.axvline(0, color=charts.GREY, linewidth=0.8)
-        axes.locator_params(axis="x", nbins=4)
-        axes.set(title=shift_name(shift), xlabel=FIGURES[metric])
-    charts.key_above(figure, [*dots, *bars[:1]], ["here", *["published range"] * bool(bars)])
+def _plot(name: str, caption: str, runs: Sequence[_Run], parts: Sequence[tuple[str, str]]) -> Plot:
+    """A panel for each metric and shift. Those of one metric have the same scale."""
+    here = {part: [run.measured(*part) for run in runs] for part in parts}
+    paper = {part: [run.published_range(*part) for run in runs] for part in parts}
+    panels = []
+    for metric, shift in parts:
+        alike = [part for part in parts if part[0] == metric]
+        ranges = [Estimate(None, bounds) for part in alike for bounds in paper[part]]
+        what = change_in(_CHANGES[metric]) if metric in _CHANGES else FIGURES[metric]
+        panels.append(
+            charts.forest(
+                f"{what}, {shift_name(shift)}",
+                [run.name for run in runs],
+                {"here": here[metric, shift]},
+                ranges=("published range", paper[metric, shift]),
+                limits=charts.span_of(*(here[part] for part in alike), ranges),
+            )
+        )
+    return Plot(name, caption + _LEGEND, panels)

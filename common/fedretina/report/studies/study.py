@@ -1,16 +1,18 @@
-"""What a study's folder holds, and the sections that both studies have."""
+"""What a study's folder holds, and the sections that every study has."""
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from fedretina.metrics.figures import Json
-from fedretina.report.blocks import Links, Listing, Page, Section, Table
+from fedretina.report.blocks import Block, Links, Listing, Page, Section, Table
+from fedretina.report.local import FILE_NAMES, findings
 from fedretina.report.result import Result
-from fedretina.report.sections.card import RESEARCH_USE, all_settings, versions
+from fedretina.report.sections.card import RESEARCH_USE, versions
+from fedretina.report.sections.settings import used_settings
 from fedretina.report.words import counted, listed
 from fedretina.results.documents import REPORT, RESULTS, read_study
 
@@ -43,7 +45,14 @@ class Study:
 
         return {table["name"]: shown(table) for table in self.about["tables"]}
 
-    def page(self, title: str, summary: Sequence[str], sections: Sequence[Section]) -> Page:
+    def page(
+        self,
+        title: str,
+        summary: Sequence[str],
+        sections: Sequence[Section],
+        without: Collection[str] = (),
+    ) -> Page:
+        """`without` names the settings that the study overrules."""
         first = self.runs[0][1]
         extent = f"{counted(len(self.runs), 'run')} · seeds: {listed(self.values_of('seed'))}"
         reports = [
@@ -52,16 +61,22 @@ class Study:
             for path in sorted(result.folder.rglob(REPORT), key=lambda path: len(path.parts))
         ]
         links = Links([(path.parent.relative_to("runs").as_posix(), path) for path in reports])
-        settings = all_settings(f"Settings of the first run, {first.folder.name}", first)
+        settings = used_settings(f"Settings of the first run, {first.folder.name}", first, without)
+        files, differences = findings(self.folder), self.about.get("differences")
+        about: list[Block] = [RESEARCH_USE, settings, versions(first.metrics)]
         return Page(
             title=title,
             subtitle=f"{listed(first.classes)} · {extent} · {self.folder.resolve().name}",
             summary=summary,
             warnings=self.about["warnings"],
+            private=[FILE_NAMES] * bool(files.blocks),
             sections=[
                 *sections,
-                Section("How this differs from the paper", [Listing(self.about["differences"])]),
-                Section("Use, settings and versions", [RESEARCH_USE, settings, versions(first)]),
+                Section(
+                    "How this differs from the paper", [Listing(differences)] if differences else []
+                ),
+                Section("Use, settings and versions", about),
+                files,
                 Section("Each run's own report", [links] if reports else []),
             ],
         )
