@@ -12,6 +12,7 @@ _HEADLINES = {
     "auc": "AUC",
     "ece_sweep": "ECE sweep",
 }
+_RATES = ("sensitivity", "specificity")
 
 
 def show_result(folder: Path) -> None:
@@ -31,23 +32,61 @@ def _show_figures(metrics: Json) -> None:
     say(f"On {test['n']} {kind} images (95% interval):")
     for key, name in _HEADLINES.items():
         say(f"  {name:<18} {with_interval(test, key)}")
+    if "kappa" in test:
+        say(f"  {'quadratic kappa':<18} {with_interval(test, 'kappa')}")
     if refused := test.get("ungradable"):
         say(f"`predict` would refuse {refused} of them. On the other {test['n'] - refused}:")
         for key, name in _HEADLINES.items():
             say(f"  {name:<18} {with_interval(test['gradable'], key)}")
+    if metrics.get("referral"):
+        _show_referral(metrics)
     if metrics.get("alone"):
         _show_gains(metrics)
     if "shifts" in metrics:
         _show_shifts("Under each shift", metrics["shifts"])
-        for name, group in metrics.get("groups", {}).items():
+        for group in metrics.get("groups", {}).values():
             _show_shifts(
-                f"Where {metrics['group_by']} is {name} ({group['n']} images)", group["shifts"]
+                f"Where {group['column']} is {group['value']} ({group['n']} images)",
+                group["shifts"],
             )
+    elif metrics.get("groups"):
+        _show_groups(metrics)
 
 
 def show_report(folder: Path) -> None:
     if (folder / REPORT).is_file():
         say(f"Its report is {folder / REPORT}")
+
+
+def _show_referral(metrics: Json) -> None:
+    test, about, threshold = metrics["test"], metrics["referral"], metrics["threshold"]
+    images = test.get("referral", test)
+    rule = (
+        "by the predicted class" if threshold is None else f"from a probability of {threshold:.4g}"
+    )
+    say(f"Referral for {' or '.join(about['classes'])}, {rule}:")
+    units = {"images": images, "eyes": test.get("eyes"), "patients": test.get("patients")}
+    rows = [
+        [unit, str(each["n"]), *(with_interval(each, key) for key in _RATES)]
+        for unit, each in units.items()
+        if each
+    ]
+    say_table(["", "n", *_RATES], rows)
+    whose = "a prevalence" if about["prevalence"] else "these images' prevalence"
+    say(f"At {whose} of {100 * images['prevalence']:.3g}%, by image:")
+    for key in ("ppv", "npv"):
+        say(f"  {key.upper():<18} {with_interval(images, key)}")
+
+
+def _show_groups(metrics: Json) -> None:
+    say("By group:")
+    keys = _RATES if metrics.get("referral") else ("accuracy", "balanced_accuracy")
+    rows = [
+        [group["column"], group["value"], str(group["n"])]
+        + [with_interval(group.get("referral", group), key) for key in keys]
+        for group in metrics["groups"].values()
+    ]
+    say_table(["column", "value", "images", *(_HEADLINES.get(key, key) for key in keys)], rows)
 
 
 def _show_gains(metrics: Json) -> None:

@@ -121,7 +121,7 @@ def unseen_images(
     doubts = _doubts([e for e in unseen if _id(e.patient) not in known], record, fitted)
     manifest = manifest.replace(notes=dataset.flaws.with_fates(manifest.notes, unseen))
     result = _with_findings(manifest, [*findings, *map(Finding, doubts)])
-    return result.replace(entries=tuple(unseen)), len(manifest.entries) - len(unseen)
+    return result.keeping(unseen, "seen"), len(manifest.entries) - len(unseen)
 
 
 def _with_findings(manifest: Manifest, findings: Sequence[Finding]) -> Manifest:

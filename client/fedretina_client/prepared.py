@@ -59,7 +59,7 @@ def without_rare_classes(manifest: Manifest, classes: Sequence[str], minimum: in
         for label in rare
     ]
     kept = tuple(e for e in manifest.entries if e.split == "test" or e.label not in rare)
-    return manifest.replace(entries=kept, notes=(*manifest.notes, *notes))
+    return manifest.keeping(kept, "rare-class").replace(notes=(*manifest.notes, *notes))
 
 
 def manifest_hash(manifest: Manifest, run_id: str) -> str:

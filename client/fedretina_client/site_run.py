@@ -3,7 +3,7 @@
 import secrets
 import tempfile
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -28,14 +28,14 @@ from fedretina.learning.head import Head, Scaling
 from fedretina.learning.local import HeadLearner, Learner, Memory
 from fedretina.learning.model import ModelCard, logits_by_view, logits_of
 from fedretina.learning.scope import backbone_part, tuned_tensors
-from fedretina.metrics.figures import figures, without_joining
+from fedretina.metrics.figures import Json
 from fedretina.metrics.summary import Summary
 from fedretina.protocol.agreement import Trust
 from fedretina.protocol.envelope import Envelope, wire_name
 from fedretina.protocol.failures import BadRequestError, Failure, RefusedError, Rule
 from fedretina.protocol.keys import write_secret
 from fedretina.protocol.request import REQUESTS, Request
-from fedretina.results.documents import Metrics
+from fedretina.results.documents import Metrics, Referral
 from fedretina.results.model_file import open_model, write_model
 from fedretina.results.warnings import about_test
 from fedretina.settings.pipeline import View
@@ -211,7 +211,7 @@ class RunAtSite:
         tested = self.manifest.of_split("test")
         return logits_of(open_model(folder), [entry.picture for entry in tested], self.site.device)
 
-    def end(self, card: ModelCard, test: Summary, alone: Summary | None) -> None:
+    def end(self, card: ModelCard, test: Summary, fields: Callable[[], Json]) -> None:
         if self.site.results:
             manifest = self.manifest
             keep_record(
@@ -220,8 +220,8 @@ class RunAtSite:
             self.keep_results(
                 card,
                 [*manifest.notes, *about_test(test, card.classes)],
-                test=figures(test, card.classes),
-                alone=alone and without_joining(test, alone, card.classes),
+                referral=Referral.of(card, "youden"),
+                **fields(),
             )
         self._forget()
         prepared.release_rows(self.folder)

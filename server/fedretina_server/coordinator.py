@@ -7,23 +7,24 @@ from fedretina.core.records import Tensors
 from fedretina.core.storage import write_atomically
 from fedretina.data.manifest import SPLITS
 from fedretina.encoders.backbone import describe
-from fedretina.learning.familiarity import Familiarity
+from fedretina.encoders.tags import tagged
 from fedretina.learning.head import Head
 from fedretina.learning.model import ModelCard
 from fedretina.learning.scope import backbone_part
 from fedretina.learning.temperature import calibrated
-from fedretina.metrics.curves import curves
-from fedretina.metrics.discrimination import youden_threshold
-from fedretina.metrics.figures import Json, figures, point_figures, without_joining
-from fedretina.metrics.summary import Tally
+from fedretina.metrics.figures import Json, without_joining
 from fedretina.protocol.requests.finish import FinalSums, Finish
-from fedretina.protocol.requests.validate import Validate, Validated
+from fedretina.protocol.requests.name_groups import NameGroups
+from fedretina.protocol.requests.validate import Validate
+from fedretina.protocol.scoring import NOT_COUNTED, agreed_groups, scored_fields
 from fedretina.results import documents, model_file, warnings
 from fedretina.results.folder import Workspace
 from fedretina.settings.fields import flag
 from fedretina.settings.files import RUN_FORMAT, to_toml
 from fedretina.settings.run import LOCAL_ONLY, Settings
+from fedretina.settings.tasks import needing_referral
 from fedretina_server.levels import Federation
+from fedretina_server.operating_point import check_target, choose_threshold
 from fedretina_server.sites import Summed
 from fedretina_server.strategy import Strategy, declared_needs, is_built_in, strategy_named
 from fedretina_server.training import Fitted, Training, pausing, prepare
@@ -42,29 +43,37 @@ def coordinate(
     own = not is_built_in(strategy)
     training = prepare(settings, transport, workspace, progress, federation, own_strategy=own)
     with pausing() if training.sites.masked else nullcontext():
-        _train(training, strategy, workspace)
+        _train(training, strategy, workspace, deployed=federation is not None)
 
 
-def _train(training: Training, strategy: Strategy, workspace: Workspace) -> None:
+def _train(training: Training, strategy: Strategy, workspace: Workspace, *, deployed: bool) -> None:
     settings, progress = training.settings, training.progress
     pools_itself = training.backbone.spec.architecture.pools_itself
     unused = training.settings.unused(declared_needs(strategy), pools_itself=pools_itself)
     _warn_of_idle_options(training, unused)
+    check_target(training)
+    grouping = _grouping(training)
     fitted = training.checkpoints.recall("fitted", Fitted) or strategy.fit(training)
     training.checkpoint(afresh=True, fitted=fitted)
 
     progress("Testing", 0, 1)
     if settings.calibrate:
         fitted = _calibrated(training, fitted)
-    validated = _validate(training, fitted.parameters, fitted.familiarity)
-    validation = validated.tally
-    assert validated.distances is not None
-    familiarity = fitted.familiarity and fitted.familiarity.limited(validated.distances)
+    chosen = choose_threshold(training, fitted)
+    distances = chosen.validated.distances
+    assert distances is not None
+    familiarity = fitted.familiarity and fitted.familiarity.limited(distances)
     backbone = training.backbone.tensors() | backbone_part(fitted.parameters)
-    card = _card(training, backbone, validation)
+    card = _card(training, backbone, chosen.threshold)
     alone = settings.alone and len(training.inventories) > 1
     tested = training.sites.sum(
-        Finish(card=card, parameters=fitted.parameters, alone=alone, familiarity=familiarity)
+        Finish(
+            card=card,
+            parameters=fitted.parameters,
+            alone=alone,
+            familiarity=familiarity,
+            **grouping,
+        )
     )
     progress("Testing", 1, 1)
 
@@ -73,7 +82,7 @@ def _train(training: Training, strategy: Strategy, workspace: Workspace) -> None
     config = to_toml(_as_run(training), unused, RUN_FORMAT)
     write_atomically(folder / documents.CONFIG, config.encode())
     documents.write_rounds(folder, map(documents.Round.model_validate, training.rounds))
-    _metrics(training, fitted, card, validation, tested).write(folder)
+    _metrics(training, fitted, card, chosen.figures, tested, deployed=deployed).write(folder)
 
 
 def _warn_of_idle_options(training: Training, unused: set[str]) -> None:
@@ -106,23 +115,28 @@ def _as_run(training: Training) -> Settings:
     return settings.replace(rounds=rounds, min_patients=min(enforced))
 
 
-def _validate(
-    training: Training, parameters: Tensors, familiarity: Familiarity | None = None
-) -> Validated:
-    request = Validate(
-        parameters=parameters, class_weights=training.class_weights, familiarity=familiarity
-    )
-    return training.sites.sum(request).total
+def _grouping(training: Training) -> Json:
+    """The fields of `Finish` that are about groups. A site that refuses them does so now."""
+    settings, masked = training.settings, training.sites.masked
+    if settings.group_by is None:
+        return {}
+    request = NameGroups(group_by=settings.group_by, min_group=settings.min_group, masked=masked)
+    named = training.sites.each(request)
+    for note in warnings.about_sites({name: reply.notes for name, reply in named.items()}):
+        training.warn(note)
+    agreed = agreed_groups(reply.groups for reply in named.values()) if masked else ()
+    return request.model_dump(exclude={"masked"}) | {"groups": agreed}
 
 
 def _calibrated(training: Training, fitted: Fitted) -> Fitted:
-    temperature, _ = (fitted.grid or _validate(training, fitted.parameters).grid).best()
+    validate = Validate(parameters=fitted.parameters, class_weights=training.class_weights)
+    temperature, _ = (fitted.grid or training.sites.sum(validate).total.grid).best()
     head = calibrated(Head.of(fitted.parameters), temperature, training.class_weights)
     chosen = fitted.chosen | {"temperature": temperature}
     return fitted.replace(parameters=fitted.parameters | head.tensors(), chosen=chosen, grid=None)
 
 
-def _card(training: Training, backbone: Tensors, validation: Tally) -> ModelCard:
+def _card(training: Training, backbone: Tensors, threshold: float | None) -> ModelCard:
     settings, spec = training.settings, training.backbone.spec
     return ModelCard(
         run_id=training.sites.run_id,
@@ -131,7 +145,8 @@ def _card(training: Training, backbone: Tensors, validation: Tally) -> ModelCard
         pipeline=spec.architecture.pipeline(settings),
         features=settings.features,
         backbone=spec if settings.scope == "head" else describe(spec.architecture, backbone),
-        threshold=youden_threshold(validation.by_class[1]) if len(settings.classes) == 2 else None,
+        threshold=threshold,
+        operating_point=settings.operating_point(),
         synthetic=any(site.synthetic for site in training.inventories.values()),
     )
 
@@ -140,11 +155,19 @@ def _metrics(
     training: Training,
     fitted: Fitted,
     card: ModelCard,
-    validation: Tally,
+    validation: Json,
     tested: Summed[FinalSums],
+    *,
+    deployed: bool,
 ) -> documents.Metrics:
-    classes, sites = card.classes, training.sites
-    test, compared, alone = tested.total.shared, tested.total.compared, tested.total.alone
+    classes, sites, settings = card.classes, training.sites, training.settings
+    scored, compared, alone = tested.total.shared, tested.total.compared, tested.total.alone
+    if not (counted := scored.flow.sites == len(tested.by_site)):
+        training.warn(NOT_COUNTED)
+        scored = scored.replace(assessment=scored.assessment.replace(referrals=None))
+    fields = scored_fields(scored, card, group_by=settings.group_by)
+    if not counted:
+        fields["flow"] = None
 
     def site(name: str) -> Json | None:
         inventory = training.inventories[name]
@@ -154,18 +177,44 @@ def _metrics(
         images = {split: dict(zip(classes, each, strict=True)) for split, each in counts.items()}
         return tested.by_site[name] | {"images": images, "min_patients": inventory.min_patients}
 
+    patients = scored.flow.by_split()["patients"] if counted else None
+    any_alone = alone.observed.confusion.any()
     return documents.Metrics.of_model(
         card,
         training.warnings
         + warnings.about_absences(sites.absences, sites.exchanges)
-        + warnings.about_test(test, classes, test_fraction=training.settings.test_fraction),
+        + warnings.about_test(
+            scored.assessment.images, classes, test_fraction=settings.test_fraction
+        ),
         exchanges=sites.exchanges,
         privacy=training.privacy,
         missed_exchanges={name: len(reasons) for name, reasons in sites.absences.items()},
         backbone=training.backbone.spec.fingerprint,
         chosen=fitted.chosen,
-        validation=point_figures(validation.at_threshold(card.threshold), classes),
-        test=figures(test, classes) | {"curves": curves(test.observed, classes)},
-        alone=without_joining(compared, alone, classes) if alone.observed.confusion.any() else None,
+        referral=documents.Referral.of(card, "youden"),
+        origin=_origin(training, validation, patients, deployed=deployed),
+        validation=validation,
+        **fields,
+        alone=without_joining(compared, alone, classes, card.prevalence) if any_alone else None,
         sites={name: site(name) for name in tested.by_site},
+    )
+
+
+def _origin(
+    training: Training, validation: Json, patients: dict[str, int] | None, *, deployed: bool
+) -> documents.Origin:
+    settings, names = training.settings, tuple(training.inventories)
+    several = "folders" if len(settings.data) > 1 else "dealt"
+    referral = validation.get("referral", validation) if needing_referral(settings.classes) else {}
+    return documents.Origin.model_validate(
+        {
+            "date": documents.today(),
+            "weights": settings.weights.name if settings.weights else tagged(settings.model),
+            "datasets": names if deployed else [each.resolve().name for each in settings.data],
+            "sites": "deployed" if deployed else several if len(names) > 1 else "pooled",
+            "images": {split: int(getattr(training.counts, split).sum()) for split in SPLITS},
+            "patients": patients,
+            "validation_sensitivity": referral.get("sensitivity"),
+            "validation_specificity": referral.get("specificity"),
+        }
     )

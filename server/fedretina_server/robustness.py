@@ -3,22 +3,24 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from fedretina.core.errors import DataError, InputError
+from fedretina.core.errors import DataError
 from fedretina.core.progress import Progress, announce
 from fedretina.features.samples import shifted_views
 from fedretina.learning.model import ModelCard
 from fedretina.metrics.shifts import (
     clean_first,
     headline_views,
-    pooled_shift_figures,
     shift_figures,
 )
-from fedretina.protocol.requests.score_shifts import MOST_MASKED_GROUPS, ScoreShifts, ShiftScores
+from fedretina.protocol.requests.score_shifts import ScoreShifts, ShiftScores
 from fedretina.protocol.requests.survey import Survey, Surveyed
+from fedretina.protocol.scoring import NOT_COUNTED, agreed_groups, group_fields
 from fedretina.results import documents, warnings
 from fedretina.results.folder import Workspace
 from fedretina.results.model_file import open_model
+from fedretina.results.origins import about_model
 from fedretina.settings.commands import RobustnessSettings
+from fedretina.settings.operating import check_referral
 from fedretina.settings.pipeline import CLEAN, View
 from fedretina_server.levels import Federation, planned_privacy, without_older_sites
 from fedretina_server.sites import NotUnderstoodError, Sites
@@ -44,6 +46,7 @@ def coordinate_robustness(
     privacy = planned_privacy(settings, federation)
     model = open_model(run)
     card, views = model.card, robustness_views(model.card, settings)
+    check_referral(settings, card.classes)
     request = ScoreShifts(
         card=card,
         backbone=model.backbone.tensors(),
@@ -53,6 +56,7 @@ def coordinate_robustness(
         group_by=settings.group_by,
         group_views=tuple(headline_views(views)),
         min_group=settings.min_group,
+        prevalence=settings.prevalence,
     )
     # Scoring reads every image, whether or not it is the first request.
     patient = settings.replace(reply_timeout=settings.prepare_timeout)
@@ -65,7 +69,7 @@ def coordinate_robustness(
         except NotUnderstoodError as error:
             privacy = without_older_sites(settings, error.names)
         else:
-            request = request.replace(groups=_agreed_groups(surveys))
+            request = request.replace(groups=agreed_groups(s.groups for s in surveys.values()))
             privacy = sites.mask(federation)
     if settings.clients > 1 or federation:
         announce(progress, str(privacy))
@@ -87,8 +91,16 @@ def coordinate_robustness(
     if not judged:
         notes.append("Ungradable images were not counted, because a site's fedretina is older.")
     gradable = summed.total.gradable if judged else ()
-    overall = pooled_shift_figures(views, pooled, card.classes, gradable)
+    counted = summed.total.flow.sites == len(by_site)
+    notes += [NOT_COUNTED] * (not counted)
+    referrals = summed.total.referrals if counted else ()
+    classes, prevalence = card.classes, settings.prevalence or card.prevalence
+    overall = shift_figures(views, pooled, classes, gradable, referrals, prevalence, drawn=True)
     group_views = [views[position] for position in request.group_views]
+    groups = {
+        name: clean_first(shift_figures(group_views, summaries, classes, prevalence=prevalence))
+        for name, summaries in summed.total.groups.items()
+    }
     documents.Metrics.of_model(
         card,
         notes
@@ -98,23 +110,10 @@ def coordinate_robustness(
         privacy=privacy,
         exchanges=sites.exchanges,
         seed=settings.seed,
-        model=card,
+        **about_model(run, card, settings.prevalence),
+        flow=summed.total.flow.table() if counted else None,
         test=overall["shifts"]["clean"],
         **overall,
         sites={name: shared or None for name, shared in by_site.items()},
-        group_by=settings.group_by,
-        groups={
-            name: clean_first(shift_figures(group_views, summaries, card.classes))
-            for name, summaries in sorted(summed.total.groups.items())
-        },
+        **group_fields(groups, settings.group_by, overall["shifts"]["clean"]["n"]),
     ).write(workspace.result)
-
-
-def _agreed_groups(surveys: Mapping[str, Surveyed | ShiftScores]) -> tuple[str, ...]:
-    names = sorted({name for site in surveys.values() for name in site.groups})
-    if len(names) > MOST_MASKED_GROUPS:
-        raise InputError(
-            f"--group-by gives {len(names)} groups, and a masked test holds {MOST_MASKED_GROUPS}. "
-            "Raise --min-group, or choose another column."
-        )
-    return tuple(names)

@@ -11,12 +11,13 @@ from fedretina.core.records import Record, Tensors, total
 from fedretina.core.seeding import generator
 from fedretina.learning.averaging import Update
 from fedretina.learning.familiarity import Familiarity
-from fedretina.learning.head import Head, Scaling
+from fedretina.learning.head import Head, Scaling, in_grade_order
 from fedretina.learning.local import LocalPlan, LocalResult
 from fedretina.learning.scope import is_statistic, tuned_tensors
 from fedretina.metrics.figures import point_figures
 from fedretina.protocol.requests.describe import Describe
 from fedretina.protocol.requests.step import RoundSums, Step
+from fedretina.settings.tasks import are_ordered
 from fedretina_server.sites import NotFiniteError, Sites, Summed
 from fedretina_server.strategies.exact import starting_head
 from fedretina_server.training import Fitted, Training
@@ -110,6 +111,8 @@ class RoundStrategy:
         train = Step(round=number, parameters=state.shared, scaling=scaling, plan=plan)
         requests = _requests(training, train, state.remembered)
         summed, shared = self._exchange(training.sites, requests, state.shared)
+        if are_ordered(training.settings.classes):
+            shared = shared | {"head.weight": in_grade_order(shared["head.weight"])}
         best, update = _validated(training, state, summed), summed.total.update
         losses = {
             n: site["train_loss"] for n, site in summed.by_site.items() if "train_loss" in site

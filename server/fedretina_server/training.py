@@ -19,6 +19,8 @@ from fedretina.protocol.requests.prepare import Inventory, Prepare
 from fedretina.results import warnings
 from fedretina.results.documents import Privacy
 from fedretina.results.folder import Workspace
+from fedretina.settings.fields import flag
+from fedretina.settings.operating import OperatingPoint
 from fedretina.settings.run import Settings
 from fedretina_server.checkpoints import Checkpoints, Ledger
 from fedretina_server.levels import (
@@ -195,6 +197,7 @@ def prepare(
     if others := [name for name, c in inventories.items() if c.fingerprint != request.fingerprint]:
         raise RunError(f"These sites hold other weights than the coordinator: {', '.join(others)}.")
 
+    _check_versions(inventories, settings)
     if ledger:
         _check_unchanged(ledger.inventories, inventories, settings)
         inventories, sites.names = ledger.inventories, list(ledger.inventories)
@@ -240,6 +243,16 @@ def pausing() -> Iterator[None]:
             f"{error} Masks need every site, so the run is paused. When "
             f"{', '.join(error.names)} can answer again, repeat the command with --resume."
         ) from None
+
+
+def _check_versions(inventories: Mapping[str, Inventory], settings: Settings) -> None:
+    """The first release, which cannot mask either, would fail at the run's very end."""
+    older = [name for name, site in inventories.items() if not site.lowest_level]
+    later = [n for n in (*OperatingPoint.model_fields, "group_by") if getattr(settings, n)]
+    if older and later:
+        raise InputError(
+            f"{flag(later[0])} needs a newer fedretina, so {', '.join(older)} must upgrade."
+        )
 
 
 def _check_sites(training: Training, expected: int) -> None:

@@ -7,20 +7,21 @@ import numpy as np
 
 from fedretina.core.errors import DataError
 from fedretina.core.progress import Progress, silent
-from fedretina.core.records import Array, total
-from fedretina.data.manifest import Manifest, labels_of, patients_of
+from fedretina.core.records import total
+from fedretina.data.groups import check_columns, reported_groups
+from fedretina.data.manifest import Manifest
 from fedretina.features.refusals import gradable_by_view
 from fedretina.learning.model import ModelCard, logits_of, probabilities_of, unfamiliar
-from fedretina.metrics.curves import curves
-from fedretina.metrics.figures import Json, figures, with_refusals
-from fedretina.metrics.summary import Summary, summarize
+from fedretina.protocol.scoring import score_manifest, scored_fields
 from fedretina.report import write_report
 from fedretina.results import warnings
 from fedretina.results.documents import Metrics
 from fedretina.results.folder import check_free, inputs_of, staged
 from fedretina.results.model_file import open_model
+from fedretina.results.origins import about_model
 from fedretina.results.tables import write_findings, write_test_predictions
 from fedretina.settings.commands import Scoring
+from fedretina.settings.operating import check_referral, columns_of
 from fedretina.settings.pipeline import CLEAN
 from fedretina.settings.reading import Reading
 from fedretina_client.fitted import unseen_images
@@ -40,49 +41,41 @@ def evaluate(
     card = model.card
     inputs = [run, model.backbone.path, *data, *inputs_of(scoring)]
     check_free(out, overwrite=overwrite, inputs=inputs)
+    check_referral(scoring, card.classes)
     sites, left_out = unseen_sites(run, card, data, scoring, progress)
-
-    def described(everything: Summary, rest: Summary) -> Json:
-        return figures(everything, card.classes) | with_refusals(everything, rest, card.classes)
+    entries = [entry for manifest in sites.values() for entry in manifest.entries]
+    columns = columns_of(scoring.group_by)
+    check_columns(entries, columns)
 
     with staged(out, overwrite=overwrite) as folder:
-        logits = {
-            n: logits_of(model, m.pictures(), scoring.device, progress) for n, m in sites.items()
-        }
-        summaries = {n: _summaries(card, m, logits[n], scoring.seed) for n, m in sites.items()}
-        test, gradable = total(summaries.values())
-        entries = [entry for manifest in sites.values() for entry in manifest.entries]
+        logits, scored, notes = [], {}, {}
+        for name, manifest in sites.items():
+            logits.append(logits_of(model, manifest.pictures(), scoring.device, progress))
+            (gradable,) = gradable_by_view(manifest.pictures(), card.pipeline, [CLEAN])
+            groups, withheld = reported_groups(manifest, columns, scoring.min_group)
+            notes[name] = [*manifest.notes, *withheld]
+            scored[name] = score_manifest(
+                manifest, logits[-1], card, seed=scoring.seed, groups=groups, gradable=gradable
+            )
+        whole = total(scored.values())
         flagged = unfamiliar(model, [entry.picture for entry in entries])
-        probabilities = probabilities_of(np.concatenate(list(logits.values())))
-        write_test_predictions(folder, entries, probabilities, card)
+        write_test_predictions(folder, sites, probabilities_of(np.concatenate(logits)), card)
         write_findings(folder, pooled(sites).details)
         Metrics.of_model(
             card,
-            warnings.about_sites({name: m.notes for name, m in sites.items()})
+            warnings.about_sites(notes)
             + warnings.about_unfamiliar(flagged)
-            + warnings.about_test(test, card.classes),
+            + warnings.about_test(whole.assessment.images, card.classes),
             synthetic=any(entry.picture.synthetic for entry in entries),
             exchanges=0,
             seed=scoring.seed,
             left_out=left_out,
             unfamiliar=int(flagged.sum()) if model.familiarity else None,
-            model=card,
-            test=described(test, gradable) | {"curves": curves(test.observed, card.classes)},
-            sites={name: described(*pair) for name, pair in summaries.items()},
+            **about_model(run, card, scoring.prevalence),
+            **scored_fields(whole, card, group_by=scoring.group_by, prevalence=scoring.prevalence),
+            sites={name: each.figures(card, scoring.prevalence) for name, each in scored.items()},
         ).write(folder)
     write_report(out)
-
-
-def _summaries(
-    card: ModelCard, manifest: Manifest, logits: Array, seed: int
-) -> tuple[Summary, Summary]:
-    """Of all the images, and of the gradable ones."""
-    scored = logits, labels_of(manifest.entries), patients_of(manifest.entries)
-    (gradable,) = gradable_by_view(manifest.pictures(), card.pipeline, [CLEAN])
-    return (
-        summarize(*scored, seed=seed, threshold=card.threshold),
-        summarize(*(each[gradable] for each in scored), seed=seed, threshold=card.threshold),
-    )
 
 
 def unseen_sites(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fedretina.core.progress import Progress, silent
+from fedretina.data.groups import check_columns
 from fedretina.data.manifest import Manifest
 from fedretina.encoders.backbone import pretrained
 from fedretina.learning.model import logits_of, probabilities_of
@@ -11,6 +12,7 @@ from fedretina.report import write_report
 from fedretina.results.folder import Workspace, check_free, inputs_of, resumable
 from fedretina.results.model_file import open_model
 from fedretina.results.tables import write_findings, write_split, write_test_predictions
+from fedretina.settings.operating import columns_of
 from fedretina.settings.run import Settings
 from fedretina_client.prepared import cache_for, needed_by
 from fedretina_client.run_records import leave_pointer
@@ -77,7 +79,9 @@ def run_locally(
     planned_privacy(settings.replace(clients=len(sites)), None, own_strategy=own)
     backbone = pretrained(settings.model, settings.weights, whole=settings.whole_transformer)
     cache = cache_for(backbone, settings)
-    fill(cache, *needed_by(settings, pooled(sites)), settings, workspace, progress)
+    everything = pooled(sites)
+    check_columns(everything.entries, columns_of(settings.group_by))
+    fill(cache, *needed_by(settings, everything), settings, workspace, progress)
 
     runner(settings.replace(clients=len(sites)), sites, workspace, progress)
 
@@ -87,5 +91,5 @@ def run_locally(
     logits = logits_of(model, [entry.picture for entry in tested], settings.device, progress)
     write_split(folder, sites, settings.classes, progress)
     leave_pointer(workspace.out, model.card.run_id)
-    write_findings(folder, pooled(sites).details)
-    write_test_predictions(folder, tested, probabilities_of(logits), model.card)
+    write_findings(folder, everything.details)
+    write_test_predictions(folder, sites, probabilities_of(logits), model.card)

@@ -1,13 +1,13 @@
 """Deals one folder's images to simulated sites. No image is dropped."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from fedretina.core.errors import InputError, examples
 from fedretina.core.records import Array
 from fedretina.core.seeding import generator, stable_hash
-from fedretina.data.manifest import Entry, Manifest, in_order, labels_of
+from fedretina.data.manifest import Entry, Intake, Manifest, Split, in_order, labels_of
 
 
 def partition(manifest: Manifest, scheme: str, clients: int, seed: int) -> dict[str, Manifest]:
@@ -43,6 +43,20 @@ def by_site_column(manifest: Manifest) -> dict[str, Manifest]:
         name = " ".join(str(entry.column("site")).split())
         held.setdefault(spellings.setdefault(name.casefold(), name), []).append(entry)
     return {name: manifest.replace(entries=tuple(held[name])) for name in sorted(held)}
+
+
+def counted_once(sites: Mapping[str, Manifest]) -> dict[str, Manifest]:
+    """The parts of one folder, of which only the first counts its files, or a shared patient."""
+    counted: set[tuple[Split, str]] = set()
+    result: dict[str, Manifest] = {}
+    for name, manifest in sites.items():
+        own = {(entry.split, entry.patient) for entry in manifest.entries}
+        intake = Intake() if result else manifest.intake
+        result[name] = manifest.replace(
+            intake=intake, counted_elsewhere=tuple(sorted(own & counted))
+        )
+        counted |= own
+    return result
 
 
 def assign(labels: Array, scheme: str, clients: int, rng: np.random.Generator) -> Array:

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from fedretina.core.errors import InputError
 from fedretina.core.progress import Progress, silent
-from fedretina.data.manifest import Manifest
+from fedretina.data.groups import check_columns
 from fedretina.features.cache import FeatureCache, samples_of
 from fedretina.metrics.shifts import headline_views
 from fedretina.report import write_report
@@ -15,6 +14,7 @@ from fedretina.results.folder import check_free, inputs_of, resumable
 from fedretina.results.model_file import open_model
 from fedretina.results.tables import write_findings
 from fedretina.settings.commands import RobustnessSettings
+from fedretina.settings.operating import check_referral, columns_of
 from fedretina_server.robustness import robustness_views
 from fedretina_simulation.evaluation import unseen_sites
 from fedretina_simulation.jobs import RobustnessTest
@@ -34,10 +34,11 @@ def robustness(
     model = open_model(run)
     inputs = [run, model.backbone.path, *data, *inputs_of(settings)]
     check_free(out, overwrite=overwrite, inputs=inputs)
+    check_referral(settings, model.card.classes)
     views = robustness_views(model.card, settings)
     sites, _ = unseen_sites(run, model.card, data, settings, progress)
     everything = pooled(sites)
-    _check_column(everything, settings.group_by)
+    check_columns(everything.entries, columns_of(settings.group_by))
     with (
         resumable(out, overwrite=overwrite) as workspace,
         # A single site has nobody to work beside, and need not wait for Ray to start.
@@ -57,10 +58,3 @@ def robustness(
         write_findings(workspace.result, everything.details)
     write_sample(out, everything, model.card, [views[i] for i in headline_views(views)])
     write_report(out)
-
-
-def _check_column(manifest: Manifest, column: str | None) -> None:
-    if column is not None and not any(entry.column(column) for entry in manifest.entries):
-        known = sorted({name for entry in manifest.entries for name, _ in entry.columns})
-        remedy = f"choose one of {', '.join(known)}" if known else "the labels have no other column"
-        raise InputError(f"--group-by cannot be {column!r}: {remedy}.")

@@ -1,19 +1,23 @@
 """The sites of a run on one machine, and their images."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fedretina.core.errors import DataError, InputError, examples
 from fedretina.core.progress import Progress, silent
+from fedretina.core.records import total
 from fedretina.data.dataset import read_manifest
 from fedretina.data.duplicates import with_shared_listed
+from fedretina.data.groups import reported_groups
 from fedretina.data.labels import UnknownLabelsError
 from fedretina.data.manifest import Manifest, in_order
 from fedretina.features.refusals import with_ungradable_listed
 from fedretina.results.warnings import about_sites
+from fedretina.settings.operating import columns_of
 from fedretina.settings.run import Settings
 from fedretina.settings.tasks import TASKS
-from fedretina_simulation.partitions import by_site_column, partition
+from fedretina_simulation.partitions import by_site_column, counted_once, partition
 
 
 def site_names(folders: Sequence[Path]) -> list[str]:
@@ -86,13 +90,23 @@ def federated_sites(settings: Settings, progress: Progress = silent) -> dict[str
 
 def dealt(whole: Manifest, settings: Settings) -> dict[str, Manifest]:
     if settings.partition == "site":
-        return by_site_column(whole)
-    return partition(whole, settings.partition, settings.clients, settings.seed)
+        return counted_once(by_site_column(whole))
+    if columns := columns_of(settings.group_by):
+        # A random share of the patients is no hospital, and would find every group too small.
+        groups, _ = reported_groups(whole, columns, settings.min_group)
+        whole = whole.replace(groups=tuple(groups))
+    return counted_once(partition(whole, settings.partition, settings.clients, settings.seed))
 
 
 def pooled(sites: Mapping[str, Manifest]) -> Manifest:
+    entries = (
+        replace(entry, folder=entry.folder or name) if len(sites) > 1 else entry
+        for name, manifest in sites.items()
+        for entry in manifest.entries
+    )
     return Manifest(
-        entries=in_order(entry for manifest in sites.values() for entry in manifest.entries),
+        entries=in_order(entries),
+        intake=total(manifest.intake for manifest in sites.values()),
         notes=tuple(about_sites({name: manifest.notes for name, manifest in sites.items()})),
         details=tuple(dict.fromkeys(line for each in sites.values() for line in each.details)),
     )

@@ -5,9 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from fedretina.data.groups import large_groups
-from fedretina.data.manifest import Entry, labels_of
-from fedretina.imaging.picture import Picture
+from fedretina.data.manifest import labels_of
 from fedretina.learning.model import logits_by_view, probabilities_of
 from fedretina.metrics.calibration import ece_sweep
 from fedretina.protocol.envelope import Envelope
@@ -63,18 +61,6 @@ def test_three_clients_on_ray_give_the_figures_of_the_raw_scores(
     assert any("were left out, because the model was fitted" in w for w in result["warnings"])
     assert result["groups"]
     assert set(result["groups"]) <= {entry.column("camera").casefold() for entry in entries}
-
-
-def test_groups_band_ages_and_leave_out_the_small():
-    ages = ["61", "069Y", "65.5", "94", "103", "42", "42", ""]
-    patients = "abcdeffg"
-    entries = [
-        Entry(Picture("", ""), 0, patient, "test", (("Age", age),) * bool(age))
-        for age, patient in zip(ages, patients, strict=True)
-    ]
-    groups, notes = large_groups(entries, "age", 2)
-    assert {k: v.tolist() for k, v in groups.items()} == {"60–69": [0, 1, 2], "90 and over": [3, 4]}
-    assert [note[:12] for note in notes] == ["1 image has ", "2 images are"]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from fedretina.data.layout import (
     in_class_folders,
     split_in_name,
 )
-from fedretina.data.manifest import Columns, Eye, Finding, Split, as_whole, column_key
+from fedretina.data.manifest import Columns, Exclusion, Eye, Finding, Split, as_whole, column_key
 
 _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d\d")
 _KIND_OF_FILE = re.compile(
@@ -46,13 +46,15 @@ class Annotation:
 
 
 AnnotatedFile = tuple[ImageFile, Annotation]
+LeftOut = dict[Path, Exclusion]
 
 
 def read_annotations(
     groups: Iterable[ImageGroup], labels: LabelReader
-) -> tuple[list[Annotation], list[Finding]]:
+) -> tuple[list[Annotation], list[Finding], LeftOut]:
     groups = list(groups)
-    *test_set, (images, findings) = (_read_group(group, labels) for group in groups)
+    left_out: LeftOut = {}
+    *test_set, (images, findings) = (_read_group(group, labels, left_out) for group in groups)
     labels.check(_table_hint(groups[-1], labels))
     labels.check_scale()
     for test_images, test_findings in test_set:
@@ -61,13 +63,18 @@ def read_annotations(
         taken = {image.path for image in tested}
         images = [i for i in images if i.split != "test" and i.path not in taken] + tested
         findings += test_findings
-    return images, findings
+    used = {image.path for image in images}
+    return images, findings, {path: why for path, why in left_out.items() if path not in used}
 
 
-def _read_group(group: ImageGroup, labels: LabelReader) -> tuple[list[Annotation], list[Finding]]:
+def _read_group(
+    group: ImageGroup, labels: LabelReader, left_out: LeftOut
+) -> tuple[list[Annotation], list[Finding]]:
+    if not (group.test_folder or group.tables):
+        return _from_folders(group, labels, left_out), []
+    images, findings = _from_tables(group, labels, left_out)
     if not group.test_folder:
-        return _from_tables(group, labels) if group.tables else (_from_folders(group, labels), [])
-    images, findings = _from_tables(group, labels)
+        return images, findings
     tested = set(group.test_folder.images)
     if not any(image.path in tested for image in images):
         labels.check()
@@ -78,7 +85,7 @@ def _read_group(group: ImageGroup, labels: LabelReader) -> tuple[list[Annotation
     return [i for i in images if (i.split == "test") == (i.path in tested)], findings
 
 
-def _from_folders(group: ImageGroup, labels: LabelReader) -> list[Annotation]:
+def _from_folders(group: ImageGroup, labels: LabelReader, left_out: LeftOut) -> list[Annotation]:
     """The form is DATA/[split/]class/[patient/]image, with an eye's folder at any level."""
     root, files = group.listing.root, group.files
     folders = {
@@ -101,6 +108,8 @@ def _from_folders(group: ImageGroup, labels: LabelReader) -> list[Annotation]:
         if label is not None:
             subfolder = None if only_eyes else subfolder
             images.append(Annotation(file, label, None, split, name, group=subfolder))
+        else:
+            left_out[file] = "label-map"
     return images
 
 
@@ -149,7 +158,9 @@ def _only_sorts(folder: str, label: str) -> bool:
     return repeats or names_an_eye(folder) or bool(_KIND_OF_FILE.fullmatch(folder))
 
 
-def _from_tables(group: ImageGroup, labels: LabelReader) -> tuple[list[Annotation], list[Finding]]:
+def _from_tables(
+    group: ImageGroup, labels: LabelReader, left_out: LeftOut
+) -> tuple[list[Annotation], list[Finding]]:
     listed: dict[Path, tuple[LabelTable, LabelRow]] = {}
     images, ungraded, absent, odd_splits, rounded = [], [], [], [], []
     for table in group.tables:
@@ -170,6 +181,7 @@ def _from_tables(group: ImageGroup, labels: LabelReader) -> tuple[list[Annotatio
             listed[file] = table, row
             if labels.is_ungraded(row.label):
                 ungraded.append(file)
+                left_out[file] = "ungraded"
             elif (label := labels.number(row.label, where, row.heading)) is not None:
                 cell = _split_cell(row)
                 if cell and not table.split and not split_in_name(cell):
@@ -177,7 +189,11 @@ def _from_tables(group: ImageGroup, labels: LabelReader) -> tuple[list[Annotatio
                 split = table.split or split_in_name(cell) or group.files[file]
                 patient, pair = row.patient or None, row.pair or None
                 images.append(Annotation(file, label, patient, split, row.label, row.columns, pair))
+            else:
+                left_out[file] = "label-map"
     unlisted = [file for file in group.files if file not in listed]
+    for file in unlisted:
+        left_out.setdefault(file, "no-label")
     kinds: list[tuple[Sequence[object], str, str]] = [
         (ungraded, "image[s] [is|are] ungraded or ungradable, and [was|were] left out", "Ungraded"),
         (

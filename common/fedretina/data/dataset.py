@@ -1,5 +1,6 @@
 """The one way from a user's data to a manifest, or to pictures that need no labels."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from fedretina.data.flaws import Flaws, find_flaws
 from fedretina.data.headers import ImageFile, read_headers
 from fedretina.data.labels import LabelReader
 from fedretina.data.layout import find_labels
-from fedretina.data.manifest import Eye, Finding, Manifest
+from fedretina.data.manifest import Exclusion, Eye, Finding, Intake, Manifest
 from fedretina.data.medmnist import pictures_in, read_archive
 from fedretina.data.patients import name_patients_and_eyes, patient_in_file
 from fedretina.data.screening import Screening, screen
@@ -61,27 +62,33 @@ def read_dataset(
     labels, skip = LabelReader(splitting, reading.label_map), reading.skip_unreadable
     listings = [data := list_path(root, skip_unreadable=skip)]
     if data.archives and not data.images:
-        files, findings, refused = read_archive(data, reading, labels), [], {}
+        (files, found), findings, refused = read_archive(data, reading, labels), [], {}
+        intake = Intake(files=found, excluded={"label-map": found - len(files)})
         labels.check()
     elif root.is_dir():
         if test := _list_test_folder(reading):
             listings.append(test)
         groups = find_labels(data, test, reading, labels)
-        annotations, unmatched = read_annotations(groups, labels)
+        annotations, unmatched, left_out = read_annotations(groups, labels)
         headers = read_headers([image.path for image in annotations], progress, sizes=sizes)
         files, roots = list(zip(headers, annotations, strict=True)), [one.root for one in listings]
         files, unfit = name_patients_and_eyes(files, reading.patient_pattern, roots)
         files = _sorted_out(files, TASKS[splitting.task].modality)
         findings, refused = unmatched + unfit, _refused(listings)
+        found = len({path for listing in listings for path in listing.images}) + len(refused)
+        intake = Intake(files=found, excluded=Counter(left_out.values()))
+        intake += Intake(excluded={"unreadable": len(refused)})
     else:
         raise DataError(f"{root} is not a folder. Give the folder that holds the images.")
     if not files:
         raise DataError(f"Every image in {root} is ungraded, or left out by --label-map.")
 
-    chosen, untested = _test_set_and_rest(files) if test_only else (files, [])
-    chosen = _chosen_frames(chosen, reading.frames)
+    whole, untested = _test_set_and_rest(files) if test_only else (files, [])
+    chosen = _chosen_frames(whole, reading.frames)
     screening = screen([file for file, _ in chosen], refused, skip=skip, progress=progress)
     manifest = split_up(_pictures(chosen, screening), splitting)
+    intake += Intake(excluded={"not-test": len(untested)}) + _screened(whole, chosen, screening)
+    manifest = manifest.replace(intake=intake)
     if untested:
         # These need not be readable: they only show what the test set shares with them.
         undrawn = splitting.replace(test_fraction=0.0, val_fraction=0.0)
@@ -195,6 +202,20 @@ def _chosen_frames(files: Sequence[AnnotatedFile], frames: str | None) -> list[A
             "--frames central:N for the middle N of each, or --frames all."
         )
     return [(file.with_frames(frames), annotation) for file, annotation in files]
+
+
+def _screened(
+    whole: Sequence[AnnotatedFile], chosen: Sequence[AnnotatedFile], screening: Screening
+) -> Intake:
+    frames = sum(len(file.pictures) for file, _ in whole)
+    paths = [picture.path for file, _ in chosen for picture in file.pictures]
+    others = screening.pictureless | screening.other_kinds
+    excluded: dict[Exclusion, int] = {
+        "other-frames": frames - len(paths),
+        "other-kind": sum(path in others for path in paths),
+        "unreadable": sum(path in screening.unreadable for path in paths),
+    }
+    return Intake(extra_frames=frames - len(whole), excluded=excluded)
 
 
 def _pictures(

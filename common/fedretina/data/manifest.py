@@ -5,11 +5,12 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
+from pydantic import Field
 
-from fedretina.core.records import Array, Record
+from fedretina.core.records import Array, Record, total
 from fedretina.core.seeding import stable_hash
 from fedretina.imaging.picture import Picture
 
@@ -18,6 +19,19 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 Columns = tuple[tuple[str, str], ...]
 # Empty where the data does not name one eye.
 Eye = Literal["left", "right", ""]
+# Why an image was not analysed, in the order of the steps. Their order is that of a message.
+Exclusion = Literal[
+    "no-label",
+    "ungraded",
+    "label-map",
+    "not-test",
+    "other-frames",
+    "other-kind",
+    "unreadable",
+    "ungradable",
+    "rare-class",
+    "seen",
+]
 
 
 @lru_cache(maxsize=1024)
@@ -47,10 +61,23 @@ class Entry:
     # The label as the data set wrote it: two grades can make one class.
     given_label: str = ""
     eye: Eye = ""
+    # Set where several folders' images are pooled: each hospital has its own patient 1.
+    folder: str = ""
 
     def column(self, name: str) -> str | None:
         key = column_key(name)
         return next((cell for column, cell in self.columns if column_key(column) == key), None)
+
+
+class Intake(Record):
+    """What was found on the way to a manifest."""
+
+    files: int = 0
+    extra_frames: int = 0
+    excluded: dict[Exclusion, int] = Field(default_factory=dict)
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(**total([dict(self), dict(other)]))
 
 
 class Manifest(Record):
@@ -59,6 +86,16 @@ class Manifest(Record):
     notes: tuple[str, ...] = ()
     # The files, rows and patients behind the notes. They must never leave the site.
     details: tuple[str, ...] = ()
+    intake: Intake = Intake()
+    # Of a folder that was dealt to simulated sites: the patients that another of them counts, by
+    # split, and the groups that are large enough in the whole folder.
+    counted_elsewhere: tuple[tuple[Split, str], ...] = ()
+    groups: tuple[str, ...] | None = None
+
+    def keeping(self, entries: Sequence[Entry], others: Exclusion) -> Self:
+        """`others` is the reason for which the rest are left out."""
+        left_out = Intake(excluded={others: len(self.entries) - len(entries)})
+        return self.replace(entries=tuple(entries), intake=self.intake + left_out)
 
     def pictures(self) -> list[Picture]:
         return [entry.picture for entry in self.entries]
@@ -82,10 +119,11 @@ def patients_of(entries: Sequence[Entry]) -> Array:
     Bootstrap weights follow from it and leave the site. So it takes in one of the patient's
     images, and nobody can find a patient by trying ids.
     """
-    first: dict[str, str] = {}
-    for entry in entries:
-        first[entry.patient] = min(first.get(entry.patient, "z"), entry.picture.digest)
-    return np.array([stable_hash(e.patient, first[e.patient]) for e in entries], np.uint64)
+    first: dict[tuple[str, str], str] = {}
+    for e in entries:
+        first[e.folder, e.patient] = min(first.get((e.folder, e.patient), "z"), e.picture.digest)
+    keys = [stable_hash(e.patient, first[e.folder, e.patient]) for e in entries]
+    return np.array(keys, np.uint64)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,10 @@ def pictures_in(path: Path) -> dict[Split, list[ImageFile]]:
         return found
 
 
-def read_archive(listing: Listing, reading: Reading, labels: LabelReader) -> list[AnnotatedFile]:
+def read_archive(
+    listing: Listing, reading: Reading, labels: LabelReader
+) -> tuple[list[AnnotatedFile], int]:
+    """The labelled images, and the number of all."""
     path, *others = listing.archives
     if others:
         raise DataError(f"{listing.root} holds {examples(listing.archives)}. Give one of them.")
@@ -44,8 +47,8 @@ def read_archive(listing: Listing, reading: Reading, labels: LabelReader) -> lis
                 f"{flag(option)} is for folders of images, and {path} is a MedMNIST file with "
                 "its own labels and splits. Leave the option out."
             )
-    images = []
-    for split, files in pictures_in(path).items():
+    images, found = [], pictures_in(path)
+    for split, files in found.items():
         numbers = _label_numbers(path, split, len(files))
         names = _OCT_CLASSES if files and _holds_oct(path, files[0].pictures[0]) else {}
         kept = {}
@@ -54,7 +57,7 @@ def read_archive(listing: Listing, reading: Reading, labels: LabelReader) -> lis
             if (label := labels.number(name, f"{path}, {split}_labels")) is not None:
                 kept[number] = Annotation(path, label, None, split, name)
         images += [(file, kept[n]) for file, n in zip(files, numbers, strict=True) if n in kept]
-    return images
+    return images, sum(map(len, found.values()))
 
 
 def _pictures(file: str, digest: str, array: str) -> Iterator[ImageFile]:

@@ -36,8 +36,8 @@ def with_ungradable_listed(
         raise DataError(how_many(len(reasons), f"{found} --skip-ungradable leaves none."))
     done = "left out." if skip else "left in. --skip-ungradable leaves such images out."
     lines = (f"Ungradable ({why}): {entry.picture.path}" for entry, why in judged if why)
-    return Manifest(
-        entries=tuple(entry for entry, reason in judged if not (skip and reason)),
+    kept = [entry for entry, reason in judged if not (skip and reason)]
+    return manifest.keeping(kept, "ungradable").replace(
         notes=(*manifest.notes, how_many(counts.total(), f"{found} [was|were] {done}")),
         details=(*manifest.details, *lines),
     )

@@ -1,5 +1,6 @@
 """Cached rows with their labels, and how much each class counts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,9 +28,12 @@ class Examples:
         about = (None if each is None else each[positions] for each in (self.patients, self.eyes))
         return Examples(self.rows.select(positions), self.labels[positions], inputs, *about)
 
-    def summary(self, logits: Array, *, seed: int, threshold: float | None) -> Summary:
+    def summary(
+        self, logits: Array, *, seed: int, threshold: float | None, classes: Sequence[str] = ()
+    ) -> Summary:
         assert self.patients is not None
-        return summarize(logits, self.labels, self.patients, seed=seed, threshold=threshold)
+        scored = logits, self.labels, self.patients
+        return summarize(*scored, seed=seed, threshold=threshold, classes=classes)
 
 
 def class_weights(counts: Array, *, balance: bool) -> Array:

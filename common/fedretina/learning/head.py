@@ -32,6 +32,15 @@ class Head(Record):
         return logits
 
 
+def in_grade_order(weight: Array) -> Array:
+    """The nearest weights that rise by one and the same step from each grade to the next.
+
+    Such a head is the adjacent-categories model: a single score of severity, and a bias per grade.
+    """
+    grades = np.arange(len(weight)) - (len(weight) - 1) / 2
+    return np.outer(grades, grades @ weight / (grades @ grades)).astype(weight.dtype)
+
+
 def cross_entropy(logits: Array, labels: Array, weights: Array) -> tuple[Array, Array]:
     """The weighted sum of losses and its gradient, for logits of shape (…, images, classes)."""
     # Written out, and in place: on a minibatch each call costs more than its arithmetic.

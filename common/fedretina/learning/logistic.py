@@ -12,13 +12,15 @@ from pydantic import Field
 
 from fedretina.core.records import Array, Record, Sums
 from fedretina.learning.examples import Examples, class_weights
-from fedretina.learning.head import Head, cross_entropy
+from fedretina.learning.head import Head, cross_entropy, in_grade_order
 from fedretina.learning.lbfgs import Evaluated, Search, Whiten, whiteners
 from fedretina.learning.moments import Moments, moments_of
 from fedretina.learning.temperature import LossGrid, best_candidate, calibrated
-from fedretina.metrics.discrimination import youden_threshold
-from fedretina.metrics.summary import tally
+from fedretina.metrics.summary import referral_tally
+from fedretina.metrics.thresholds import chosen_threshold
+from fedretina.settings.operating import OperatingPoint
 from fedretina.settings.recipe import Recipe
+from fedretina.settings.tasks import are_ordered
 
 
 class Gradients(Sums):
@@ -96,15 +98,25 @@ class Candidates(Record):
 
 class Regression:
     def __init__(
-        self, moments: Moments, class_weights: Array, penalties: Sequence[float], standardize: bool
+        self,
+        moments: Moments,
+        class_weights: Array,
+        penalties: Sequence[float],
+        standardize: bool,
+        *,
+        ordered: bool = False,
     ) -> None:
         self.scaling = moments.scaling(standardize=standardize)
         self._shape = (len(class_weights), len(self.scaling.mean) + 1)
         self._ridges = [np.append(np.full(self._shape[1] - 1, l2), 0.0) for l2 in penalties]
         self._whiteners: list[Whiten] = [np.copy] * len(penalties)
+        centre = np.zeros(len(self.scaling.mean))
         if moments.scatter:
             shares, means, second = moments.scatter.scaled(self.scaling, class_weights)
-            self._whiteners = whiteners(second, shares @ means, penalties)
+            centre = shares @ means
+            self._whiteners = whiteners(second, centre, penalties)
+        if ordered:
+            self._whiteners = [_in_order(each, self._shape[0], centre) for each in self._whiteners]
 
     def start(self) -> Candidates:
         return Candidates(searches=(Search(trial=np.zeros(self._shape)),) * len(self._ridges))
@@ -127,15 +139,31 @@ class Regression:
         return Candidates(searches=tuple(searches), grids=tuple(grids))
 
 
+def _in_order(whiten: Whiten, grades: int, centre: Array) -> Whiten:
+    """Every step is made of these results, so the search never leaves the ordered heads."""
+
+    def projected(rows: Array) -> Array:
+        steps = whiten(rows)
+        weight = np.vstack(
+            [in_grade_order(w) for w in np.split(steps[:, :-1], len(rows) // grades)]
+        )
+        return np.column_stack([weight, steps[:, -1] + (steps[:, :-1] - weight) @ centre])
+
+    return projected
+
+
 def head_at(point: Array) -> Head:
     return Head(weight=point[:, :-1], bias=point[:, -1].copy())
 
 
-def fit_alone(train: Examples, val: Examples, recipe: Recipe) -> tuple[Head, float | None]:
+def fit_alone(
+    train: Examples, val: Examples, recipe: Recipe, point: OperatingPoint | None = None
+) -> tuple[Head, float | None]:
     """What `exact` gives for this one site: a head on raw features, and its threshold."""
     counts = np.bincount(train.labels, minlength=len(recipe.classes))
     weights = class_weights(counts, balance=recipe.balance)
-    regression = Regression(moments_of(train, weights), weights, recipe.l2, recipe.standardize)
+    moments, ordered = moments_of(train, weights), are_ordered(recipe.classes)
+    regression = Regression(moments, weights, recipe.l2, recipe.standardize, ordered=ordered)
     candidates = regression.start()
     for _ in range(WHITENED_ROUNDS):
         probed = probe(regression.trials(candidates), train, val, weights)
@@ -143,6 +171,7 @@ def fit_alone(train: Examples, val: Examples, recipe: Recipe) -> tuple[Head, flo
     chosen, best = candidates.choice()
     temperature, _ = candidates.grids[chosen].best()
     head = calibrated(regression.scaling.fold(head_at(best.point)), temperature, weights)
-    if len(recipe.classes) > 2:
+    if len(recipe.classes) > 2 and not (point and point.rule):
         return head, None
-    return head, youden_threshold(tally(head.logits(val.rows), val.labels).by_class[1])
+    scores = referral_tally(head.logits(val.rows), val.labels, recipe.classes).by_class[1]
+    return head, chosen_threshold(scores, point)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
+from pydantic import Field
 
 from fedretina.core.progress import Progress, silent
 from fedretina.core.records import Array, Record
@@ -13,10 +13,16 @@ from fedretina.features.cache import FeatureCache, samples_of
 from fedretina.imaging.picture import Picture
 from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.head import Head
+from fedretina.metrics.decision import decide
+from fedretina.metrics.summary import probabilities_of as probabilities_of
+from fedretina.settings.operating import OperatingPoint
 from fedretina.settings.pipeline import CLEAN, Pipeline, View
 from fedretina.settings.recipe import FeatureSet
+from fedretina.settings.tasks import are_ordered
 
 FORMAT = 1
+# Of a model with an operating point or grades, which an earlier release would read wrongly.
+DECIDING_FORMAT = 2
 
 
 class ModelCard(Record):
@@ -27,9 +33,22 @@ class ModelCard(Record):
     pipeline: Pipeline
     features: FeatureSet
     backbone: BackboneSpec
-    # With two classes: the probability from which the second is predicted.
+    # The probability from which an image is referred. With two classes it is the second's.
     threshold: float | None
     synthetic: bool
+    # What was asked for, if anything. It is sent only then, and an older site refuses it.
+    operating_point: OperatingPoint | None = Field(None, exclude_if=lambda point: point is None)
+
+    @property
+    def prevalence(self) -> float | None:
+        return self.operating_point.prevalence if self.operating_point else None
+
+    def decisions(self, probabilities: Array) -> Array:
+        return decide(probabilities, self.threshold, self.classes)
+
+    def as_stored(self) -> "ModelCard":
+        later = self.operating_point or are_ordered(self.classes)
+        return self.as_computed().replace(**{"format": DECIDING_FORMAT} if later else {})
 
     def as_computed(self) -> "ModelCard":
         """Without options that changed nothing. Sites compare a request's card as it was sent."""
@@ -72,7 +91,3 @@ def unfamiliar(model: StoredModel, pictures: Sequence[Picture]) -> Array:
     cache = FeatureCache(model.backbone, model.card.pipeline)
     rows = cache.rows(samples_of(pictures), model.card.features)
     return model.familiarity.distances(rows) > model.familiarity.limit
-
-
-def probabilities_of(logits: Array) -> Array:
-    return softmax(logits, axis=1) if len(logits) else logits

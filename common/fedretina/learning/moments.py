@@ -68,10 +68,19 @@ _ABSENT_CLASS_BIAS = -1e4
 
 
 def discriminants(
-    scatter: Scatter, scaling: Scaling, class_weights: Array, shrinkages: Sequence[float]
+    scatter: Scatter,
+    scaling: Scaling,
+    class_weights: Array,
+    shrinkages: Sequence[float],
+    *,
+    ordered: bool = False,
 ) -> list[Head]:
     """A head on scaled features for each shrinkage of the covariance toward the identity."""
     shares, means, second = scatter.scaled(scaling, class_weights)
+    if ordered:
+        # The grades' means lie on a line, at equal steps.
+        grades = np.arange(len(shares)) - shares @ np.arange(len(shares))
+        means = shares @ means + np.outer(grades, (shares * grades) @ means / (shares @ grades**2))
     within = second - (means.T * shares) @ means
     # With one image a class nothing varies, and the matrix must still have an inverse.
     variance = max(np.trace(within) / len(within), 1e-9)

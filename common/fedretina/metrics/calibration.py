@@ -2,11 +2,14 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import expit
 
 from fedretina.core.records import Array
 from fedretina.metrics.histogram import Histogram, ratio, single, sum_by
+from fedretina.metrics.intervals import Bounded
 
 ECE_BINS = 15
+_TRUTHS_TRIED = 32
 
 
 def ece(scores: ArrayLike, labels: ArrayLike) -> float | None:
@@ -35,6 +38,41 @@ def ece_of(histogram: Histogram) -> Array:
 
 
 def ece_sweep_of(histogram: Histogram) -> Array:
+    return _error(histogram, _swept(histogram), histogram.counts.shape[1])
+
+
+def calibration_errors(observed: Histogram, replicates: Histogram) -> dict[str, Bounded]:
+    if not observed.counts.any():
+        return dict.fromkeys(("ece", "ece_sweep"), Bounded.undefined(len(replicates.counts)))
+    return {
+        "ece": _bounded_error(observed, replicates, observed.equal_width(ECE_BINS)[0]),
+        "ece_sweep": _bounded_error(observed, replicates, _swept(observed)[0]),
+    }
+
+
+def _bounded_error(observed: Histogram, replicates: Histogram, index: Array) -> Bounded:
+    """The true errors under which the one that was seen would be no surprise.
+
+    Noise adds to a calibration error, so replicates of it lie too high. Here the replicates' noise
+    is added to true gaps of every size, in the proportions that were seen.
+    """
+    _, index = np.unique(index, return_inverse=True)
+    size, images = index.max() + 1, observed.counts.sum()
+    gaps = sum_by(index, observed.score_sums - observed.positives, size)[0] / images
+    nearest = np.searchsorted(observed.cuts()[1:-1], expit(replicates.logits()))
+    sums = sum_by(index[nearest], replicates.score_sums - replicates.positives, size)
+    noise = sums / np.maximum(replicates.counts.sum(axis=1, keepdims=True), 1)
+    noise -= noise.mean(axis=0)
+    value = float(np.abs(gaps).sum())
+    shape = gaps / value if value else np.full(size, 1 / size)
+    truths = np.linspace(0, min(value + 4 * noise.std(axis=0).sum(), 1), _TRUTHS_TRIED)
+    seen = [np.abs(truth * shape + noise).sum(axis=1) for truth in truths]
+    least, most = np.maximum.accumulate(np.percentile(seen, (2.5, 97.5), axis=1), axis=1)
+    low, high = (float(np.interp(value, each, truths)) for each in (most, least))
+    return Bounded(value, min(low, value), max(high, value), noise @ np.sign(gaps))
+
+
+def _swept(histogram: Histogram) -> Array:
     counts, positives = histogram.counts.astype(np.int64), histogram.positives
     size = counts.shape[1]
     most = np.maximum(counts.sum(axis=1) - 1, 1)
@@ -46,7 +84,7 @@ def ece_sweep_of(histogram: Histogram) -> Array:
         rows = rows[_rises(sum_by(index, counts[rows], size), sum_by(index, positives[rows], size))]
         chosen[rows] += 1
         rows = rows[chosen[rows] < most[rows]]
-    return _error(histogram, _equal_mass(counts, chosen), size)
+    return _equal_mass(counts, chosen)
 
 
 def _equal_mass(counts: Array, bins: Array) -> Array:

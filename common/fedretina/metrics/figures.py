@@ -6,37 +6,130 @@ from typing import Any
 import numpy as np
 
 from fedretina.core.records import Array
-from fedretina.metrics.calibration import ece_of, ece_sweep_of
+from fedretina.metrics.calibration import calibration_errors, ece_of, ece_sweep_of
+from fedretina.metrics.decision import REFERRAL_CLASSES, derives_referral, referral_confusion
 from fedretina.metrics.discrimination import auc_of
 from fedretina.metrics.histogram import ratio, single
+from fedretina.metrics.intervals import Bounded, area, difference, mean_error, mean_of
+from fedretina.metrics.rates import class_rates, kappa, kappa_of, overall_rates, predictive_values
+from fedretina.metrics.recalibration import calibration_line
 from fedretina.metrics.summary import Summary, Tally
+from fedretina.settings.tasks import are_ordered
 
 Json = dict[str, Any]
-# A value per replicate, for the whole model or for each class by name.
+# A value per row of a tally, for the whole model or for each class by name.
 Measures = Mapping[str, Array | Mapping[str, Array]]
+Estimates = dict[str, Bounded | dict[str, Bounded]]
 # The fewest images for an interval: of a class that a figure rests on, and of all classes together.
 FEWEST_OF_A_CLASS, FEWEST_IN_ALL = 10, 20
 TOO_FEW = "too few cases"
+_NEEDING_EVERY_CLASS = (
+    *("balanced_accuracy", "auc", "ppv", "npv", "referrals_per_1000"),
+    *("calibration_slope", "calibration_intercept"),
+)
 
 
-def figures(summary: Summary, classes: Sequence[str]) -> Json:
+def figures(summary: Summary, classes: Sequence[str], prevalence: float | None = None) -> Json:
     """Every metric, or None if undefined, with its 95% interval, or None for too few cases."""
-    intervals = _each(interval, measure(summary.replicates, classes))
+    found = estimates(summary, classes, prevalence)
+    return _written(found, summary.confusion, classes, prevalence)
+
+
+def confusion_figures(confusion: Array, classes: Sequence[str], prevalence: float | None) -> Json:
+    """Those that need no scores. The first row is observed, and the rest are replicates."""
+    return _written(_rates(confusion, classes, prevalence), confusion, classes, prevalence)
+
+
+def with_refusals(
+    everything: Summary, gradable: Summary, classes: Sequence[str], prevalence: float | None = None
+) -> Json:
+    """How many of the images `predict` would refuse, and the figures on the rest."""
+    refused = everything.observed.confusion.sum() - gradable.observed.confusion.sum()
+    return {"ungradable": int(refused), "gradable": figures(gradable, classes, prevalence)}
+
+
+def estimates(
+    summary: Summary, classes: Sequence[str], prevalence: float | None = None
+) -> Estimates:
+    observed, replicates = summary.observed, summary.replicates
+    counts, binary = case_counts(summary), len(classes) == 2
+    total = counts.sum(axis=1)
+    areas = [
+        area(
+            np.r_[auc_of(observed.by_class[k]), auc_of(replicates.by_class[k])],
+            counts[:, k],
+            total - counts[:, k],
+        )
+        for k in range(int(binary), len(classes))
+    ]
+    # With two classes the convention counts the positive class's error alone.
+    worst = 1 if binary else 2
+    squares = np.r_[observed.squared_error, replicates.squared_error] * worst / 2
+    losses = np.vstack([observed.class_losses, replicates.class_losses]).sum(axis=1)
     return {
-        **point_figures(summary.observed, classes),
-        "confusion": summary.observed.confusion[0].tolist(),
-        "intervals": supported(intervals, case_counts(summary), classes),
+        **_rates(summary.confusion, classes, prevalence),
+        "auc": mean_of(areas),
+        **calibration_errors(observed.confidence, replicates.confidence),
+        "brier": mean_error(squares, total, mistake=_SQUARED_MISTAKE * worst, most=worst),
+        "loss": mean_error(losses, total, mistake=_LOG_MISTAKE),
+        **(calibration_line(observed.confidence, replicates.confidence) if binary else {}),
     }
 
 
-def with_refusals(everything: Summary, gradable: Summary, classes: Sequence[str]) -> Json:
-    """How many of the images `predict` would refuse, and the figures on the rest."""
-    refused = everything.observed.confusion.sum() - gradable.observed.confusion.sum()
-    return {"ungradable": int(refused), "gradable": figures(gradable, classes)}
+_SQUARED_MISTAKE, _LOG_MISTAKE = 0.6, 2.0
+
+
+def _rates(confusion: Array, classes: Sequence[str], prevalence: float | None) -> Estimates:
+    sensitivity, specificity = class_rates(confusion)
+    overall = overall_rates(confusion, sensitivity)
+    if len(classes) == 2:
+        own = {"sensitivity": sensitivity[1], "specificity": specificity[1]}
+        return {**overall, **own, **predictive_values(confusion, prevalence)}
+    return {
+        **overall,
+        "sensitivity": dict(zip(classes, sensitivity, strict=True)),
+        "specificity": dict(zip(classes, specificity, strict=True)),
+        **({"kappa": kappa(confusion)} if are_ordered(classes) else {}),
+    }
+
+
+def _written(
+    found: Estimates, confusion: Array, classes: Sequence[str], prevalence: float | None
+) -> Json:
+    observed, counts = confusion[0], confusion.sum(axis=2)
+    result = {"n": int(observed.sum()), **with_intervals(found, counts, classes)}
+    if len(classes) == 2:
+        result |= {
+            "prevalence": prevalence or single(ratio(counts[:, 1], counts.sum(axis=1))),
+            "missed": int(observed[1, 0]),
+            "false_alarms": int(observed[0, 1]),
+        }
+    elif derives_referral(classes):
+        sides = referral_confusion(confusion, classes)
+        result["referral"] = confusion_figures(sides, REFERRAL_CLASSES, prevalence)
+    return result | {"confusion": observed.tolist()}
+
+
+def with_intervals(found: Estimates, counts: Array, classes: Sequence[str]) -> Json:
+    """The values, and under `intervals` those that the `case_counts` support."""
+    intervals = supported(_each(lambda each: each.bounds, found), counts, classes)
+    return {**_each(lambda each: each.figure, found), "intervals": intervals}
 
 
 def point_figures(tally: Tally, classes: Sequence[str]) -> Json:
     return {"n": int(tally.confusion[0].sum()), **_each(single, measure(tally, classes))}
+
+
+def referral_rates(tally: Tally, classes: Sequence[str]) -> Json:
+    """The main `point_figures` of whether an image needs referral."""
+    sides = referral_confusion(tally.confusion, classes)
+    hits, actual = sides.diagonal(axis1=1, axis2=2), sides.sum(axis=2)
+    rates = {
+        "accuracy": ratio(hits.sum(axis=1), actual.sum(axis=1)),
+        "sensitivity": ratio(hits, actual)[:, 1],
+        "specificity": ratio(hits, actual)[:, 0],
+    }
+    return {"n": int(actual.sum()), **_each(single, rates)}
 
 
 def measure(tally: Tally, classes: Sequence[str]) -> Measures:
@@ -62,6 +155,7 @@ def measure(tally: Tally, classes: Sequence[str]) -> Measures:
         "loss": ratio(tally.class_losses.sum(axis=1), total),
         "sensitivity": by_class(sensitivity),
         "specificity": by_class(specificity),
+        **({"kappa": kappa_of(tally.confusion)} if are_ordered(classes) else {}),
     }
 
 
@@ -76,17 +170,9 @@ def tally_auc(tally: Tally) -> Array:
     return _mean_of_defined(np.stack([auc_of(curve) for curve in curves], axis=1))
 
 
-def interval(replicates: Array) -> list[float] | None:
-    """The middle 95% of the replicates in which the metric is defined."""
-    defined = replicates[~np.isnan(replicates)]
-    if not len(defined):
-        return None
-    return [float(bound) for bound in np.percentile(defined, (2.5, 97.5))]
-
-
 def case_counts(summary: Summary) -> Array:
     """Images by class: a row for those observed, and then a row for each replicate."""
-    return np.vstack([summary.observed.class_counts, summary.replicates.class_counts])
+    return np.asarray(summary.confusion.sum(axis=2))
 
 
 def enough(counts: Array, fewest: int = FEWEST_OF_A_CLASS) -> Array:
@@ -107,8 +193,8 @@ def supported(intervals: Json, counts: Array, classes: Sequence[str]) -> Json:
     needs = {
         "sensitivity": own,
         "specificity": rest,
-        "balanced_accuracy": every_class,
-        "auc": every_class,
+        "missed_per_1000": own,
+        **dict.fromkeys(_NEEDING_EVERY_CLASS, every_class),
         # It decides whether joining paid, and without the disease a head that finds none wins.
         "accuracy_gain": every_class if binary else overall,
     }
@@ -134,38 +220,62 @@ def _mean_of_defined(values: Array) -> Array:
     return ratio(np.nansum(values, axis=1), (~np.isnan(values)).sum(axis=1))
 
 
-def _each(reduce: Callable[[Array], object], measures: Measures) -> Json:
+def _each(reduce: Callable[[Any], object], measures: Mapping[str, Any]) -> Json:
     return {
         name: _each(reduce, values) if isinstance(values, Mapping) else reduce(values)
         for name, values in measures.items()
     }
 
 
-def under_shift(clean: Summary, shifted: Summary, classes: Sequence[str]) -> Json:
+def differences(
+    first: Summary, second: Summary, classes: Sequence[str], prevalence: float | None = None
+) -> Json:
+    """first − second on the same patients, for each figure."""
+    mine, theirs = (estimates(each, classes, prevalence) for each in (first, second))
+
+    def between(one: Any, other: Any) -> Any:
+        if isinstance(one, Bounded):
+            return difference(one, other)
+        return {name: between(one[name], other[name]) for name in one}
+
+    return with_intervals(between(mine, theirs), case_counts(first), classes)
+
+
+def under_shift(
+    clean: Summary, shifted: Summary, classes: Sequence[str], prevalence: float | None = None
+) -> Json:
     """The shifted figures, with drops (clean − shifted) and `ece_change` (shifted − clean)."""
     # Where disease is rare, accuracy can rise while sensitivity collapses.
     rates = ["sensitivity", "specificity"] if len(classes) == 2 else []
     dropping = ["auc", "accuracy", "balanced_accuracy", *rates]
     changes = {f"{name}_drop": (name, -1) for name in dropping} | {"ece_change": ("ece_sweep", 1)}
-    return _with_changes(shifted, clean, changes, classes)
+    return _with_changes(shifted, clean, changes, classes, prevalence)
 
 
-def without_joining(shared: Summary, alone: Summary, classes: Sequence[str]) -> Json:
+def without_joining(
+    shared: Summary, alone: Summary, classes: Sequence[str], prevalence: float | None = None
+) -> Json:
     """An own-data-only head's figures, and what the shared model gains over it."""
     changes = {f"{name}_gain": (name, -1) for name in ("accuracy", "balanced_accuracy", "auc")}
-    return _with_changes(alone, shared, changes, classes)
+    return _with_changes(alone, shared, changes, classes, prevalence)
 
 
 def _with_changes(
-    subject: Summary, other: Summary, changes: Mapping[str, tuple[str, int]], classes: Sequence[str]
+    subject: Summary,
+    other: Summary,
+    changes: Mapping[str, tuple[str, int]],
+    classes: Sequence[str],
+    prevalence: float | None,
 ) -> Json:
-    def differences(mine: Tally, theirs: Tally) -> dict[str, Array]:
-        a: Json = dict(measure(mine, classes))
-        b: Json = dict(measure(theirs, classes))
-        return {key: sign * (a[name] - b[name]) + 0.0 for key, (name, sign) in changes.items()}
+    mine = estimates(subject, classes, prevalence)
+    theirs = mine if other is subject else estimates(other, classes, prevalence)
+    found = mine | _changes(mine, theirs, changes)
+    return _written(found, subject.confusion, classes, prevalence)
 
-    result = figures(subject, classes)
-    result |= {k: single(v) for k, v in differences(subject.observed, other.observed).items()}
-    paired = differences(subject.replicates, other.replicates)
-    result["intervals"] |= supported(_each(interval, paired), case_counts(subject), classes)
-    return result
+
+def _changes(mine: Json, theirs: Json, changes: Mapping[str, tuple[str, int]]) -> Estimates:
+    """The clean images differ from themselves by nothing, and that is certain."""
+    return {
+        key: difference(mine[name], theirs[name]).scaled(0 if mine is theirs else sign)
+        for key, (name, sign) in changes.items()
+    }

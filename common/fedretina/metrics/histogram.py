@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from fedretina.core.records import Array, Record
 
@@ -14,6 +14,10 @@ _FINEST = 20
 FINEST_BINS = 2**_FINEST
 # Replicates multiply a histogram's size, so their bins are widened until this many are occupied.
 REPLICATE_BINS = 256
+# On the logit scale: no observed histogram has a wider bin, under masks or not.
+_WIDEST_BIN = 2**-7
+# Nearer to 0 or 1, a sum of scores no longer tells their logit.
+_LAST_PRECISE_LOGIT = 16
 
 
 class Histogram(Record):
@@ -63,6 +67,29 @@ class Histogram(Record):
         """For each column, which of `bins` equally wide ranges of score it lies in."""
         scores = self.score_sums / np.maximum(self.counts, 1)
         return np.asarray(np.minimum(scores * bins, bins - 1), np.intp)
+
+    def logits(self) -> Array:
+        """For each column of a histogram on the logit scale: the logit of its mean score."""
+        starts, counts = self._starts(), self.counts.sum(axis=0)
+        means = logit(np.clip(self.score_sums.sum(axis=0) / np.maximum(counts, 1), 0, 1))
+        return np.where(np.abs(means) < _LAST_PRECISE_LOGIT, means, starts)
+
+    def cuts(self) -> Array:
+        """The scores that part each bin from the one before it, and one above the last.
+
+        Each lies halfway across a gap, or else on a bin's edge, so that it parts no bin.
+        """
+        starts = self._starts()
+        if not len(starts):
+            return np.array([0.5])
+        gaps = np.diff(starts)
+        inner = starts[1:] - np.where(gaps > 2 * _WIDEST_BIN, gaps / 2, 0)
+        # The first bin of the scale also holds every score below it.
+        lowest = starts[0] - 1 if self.bins[0] else -np.inf
+        return np.asarray(expit(np.r_[lowest, inner, starts[-1] + 1]))
+
+    def _starts(self) -> Array:
+        return np.asarray(((self.bins << self.coarseness) / FINEST_BINS * 2 - 1) * LOGIT_LIMIT)
 
     def fixed_shape(self) -> object:
         """The scale is the same everywhere, so only the rows count, if the parts fit each other."""

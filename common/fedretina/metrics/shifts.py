@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fedretina.metrics.assessment import Referrals, referral_figures
 from fedretina.metrics.curves import curves
 from fedretina.metrics.figures import Json, under_shift, with_refusals
 from fedretina.metrics.summary import Summary
@@ -22,35 +23,36 @@ def shift_figures(
     summaries: Sequence[Summary],
     classes: Sequence[str],
     gradable: Sequence[Summary] = (),
+    referrals: Sequence[Referrals] = (),
+    prevalence: float | None = None,
+    *,
+    drawn: bool = False,
 ) -> Json:
-    """`shifts` at the headline severity and, if several were tested, each one in `severities`."""
+    """`shifts` at the headline severity and, if several were tested, each one in `severities`.
+
+    `drawn` adds the curves of each headline shift.
+    """
     results = [
-        under_shift(summaries[0], summary, classes) | {"severity": view.severity}
+        under_shift(summaries[0], summary, classes, prevalence) | {"severity": view.severity}
         for view, summary in zip(views, summaries, strict=True)
     ]
     for position, rest in enumerate(gradable):
-        results[position] |= with_refusals(summaries[position], rest, classes)
-    shifts = {views[position].shift: results[position] for position in headline_views(views)}
+        results[position] |= with_refusals(summaries[position], rest, classes, prevalence)
+    headlines = headline_views(views)
+    for position, each in enumerate(referrals):
+        results[position] |= referral_figures(
+            each, prevalence, drawn=drawn and position in headlines
+        )
+    shifts = {views[position].shift: dict(results[position]) for position in headlines}
+    for position in headlines if drawn else ():
+        points = curves(summaries[position].observed, classes, prevalence)
+        shifts[views[position].shift]["curves"] = points
     if len(shifts) == len(views):
         return {"shifts": shifts}
     severities: Json = {}
     for view, result in zip(views[1:], results[1:], strict=True):
         severities.setdefault(view.shift, {})[str(view.severity)] = result
     return {"shifts": shifts, "severities": severities}
-
-
-def pooled_shift_figures(
-    views: Sequence[View],
-    summaries: Sequence[Summary],
-    classes: Sequence[str],
-    gradable: Sequence[Summary] = (),
-) -> Json:
-    """Like `shift_figures`, with the curves of each headline shift."""
-    result = shift_figures(views, summaries, classes, gradable)
-    for position in headline_views(views):
-        name, points = views[position].shift, curves(summaries[position].observed, classes)
-        result["shifts"][name] = result["shifts"][name] | {"curves": points}
-    return result
 
 
 def clean_first(by_shift: Json) -> Json:

@@ -96,7 +96,7 @@ class SiteRun(Protocol):
     ) -> Array:
         """Keeps the final model, and gives its logits for the test images."""
 
-    def end(self, card: ModelCard, test: Summary, alone: Summary | None) -> None:
+    def end(self, card: ModelCard, test: Summary, fields: Callable[[], Json]) -> None:
         """Keeps the site's own results, and frees what only training needed."""
 
     def unseen(self, card: ModelCard) -> Manifest:

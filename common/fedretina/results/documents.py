@@ -16,6 +16,8 @@ from fedretina.learning.model import ModelCard
 from fedretina.metrics.figures import Json, supported
 from fedretina.results.warnings import SYNTHETIC, from_a_handful
 from fedretina.settings.federation import Level
+from fedretina.settings.operating import OperatingPoint
+from fedretina.settings.tasks import needing_referral, referral_meaning
 
 FORMAT = 1
 METRICS = "metrics.json"
@@ -133,6 +135,27 @@ class Referral(Record):
     # The prevalence that was stated, if any.
     prevalence: float | None = None
 
+    @classmethod
+    def of(
+        cls, card: ModelCard, usual: str | None = None, prevalence: float | None = None
+    ) -> Self | None:
+        """`usual` is the rule of a threshold that the card does not explain."""
+        if not (classes := needing_referral(card.classes)):
+            return None
+        point = card.operating_point or OperatingPoint()
+        named = {None: usual, "threshold": "given"}.get(point.rule, point.rule)
+        return cls.model_validate(
+            {
+                "classes": classes,
+                "meaning": referral_meaning(card.classes),
+                "rule": "predicted-class"
+                if card.threshold is None
+                else named and named.replace("_", "-"),
+                "target": point.target_sensitivity or point.target_specificity,
+                "prevalence": prevalence or point.prevalence,
+            }
+        )
+
 
 class Exclusion(Record):
     reason: str
@@ -215,6 +238,7 @@ class Metrics(Record):
         """`synthetic` is about the test images; the card knows about the training images."""
         synthetic |= card.synthetic
         about = card.model_dump(include={"run_id", "classes", "threshold"})
+        about["referral"] = Referral.of(card)
         warned = [*[SYNTHETIC] * synthetic, *warnings]
         return cls.model_validate({**about, "synthetic": synthetic, "warnings": warned, **fields})
 
@@ -282,14 +306,13 @@ def read_metrics(folder: Path) -> Json:
 def read_supported(folder: Path) -> Json:
     """`metrics.json`, without the intervals that the first release gave for too few cases."""
     metrics = read_metrics(folder)
-    if "date" in metrics:
-        return metrics
     classes = metrics["classes"]
     # The replicates are gone, but a warning names the classes that vanished from some.
     lacking = 1 - np.diag(from_a_handful(metrics.get("warnings", ()), classes))
 
     def visit(part: Json) -> None:
-        if isinstance(part.get("confusion"), list):
+        # The figures of referral have two classes of their own, and came later.
+        if isinstance(part.get("confusion"), list) and len(part["confusion"]) == len(classes):
             counts = np.sum(part["confusion"], axis=1)
             cases = np.vstack([counts, counts * lacking])
             part["intervals"] = supported(part["intervals"], cases, classes)

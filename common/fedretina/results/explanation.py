@@ -19,7 +19,6 @@ from fedretina.imaging.picture import Picture, UnreadableImageError
 from fedretina.imaging.png import png_names, save_png
 from fedretina.imaging.preprocess import preprocess, viewed
 from fedretina.learning.model import StoredModel, probabilities_of
-from fedretina.metrics.summary import decide
 from fedretina.settings.pipeline import CLEAN, Pipeline
 
 _STAGE = "Drawing activation maps"
@@ -65,7 +64,7 @@ def _explained(model: StoredModel, network: Network, picture: Picture) -> Array:
     pixels = preprocess(image, pipeline)
     maps = activation_maps(network.encoder, model.head.weight, pixels)
     probabilities = probabilities_of((maps.mean(axis=(1, 2)) + model.head.bias)[None])
-    predicted = int(decide(probabilities, model.card.threshold)[0])
+    predicted = int(model.card.decisions(probabilities)[0])
     # What all classes share moves no probability.
     evidence = maps[predicted] - maps.mean(axis=0)
     # The blocks' cells are about this wide, and their edges mean nothing.

@@ -20,6 +20,7 @@ from fedretina.results.folder import check_file_free
 from fedretina.results.kinds import ONNX_FILE
 from fedretina.results.model_file import open_model
 from fedretina.settings.pipeline import Pipeline, Preprocess
+from fedretina.settings.tasks import are_ordered, needing_referral
 
 FORMAT = 1
 _OPSET = 18
@@ -148,6 +149,9 @@ def _metadata(model: StoredModel) -> dict[str, str]:
         "task": card.task,
         "classes": card.classes,
         "threshold": card.threshold,
+        "referable": needing_referral(card.classes),
+        "decision": _decision(card),
+        "operating_point": card.operating_point and card.operating_point.model_dump(),
         "architecture": card.backbone.architecture.name,
         "preprocess": card.pipeline.preprocess,
         "size": card.pipeline.size,
@@ -158,6 +162,19 @@ def _metadata(model: StoredModel) -> dict[str, str]:
         "use": "Research only. This is not a medical device.",
     }
     return {key: json.dumps(value) for key, value in about.items()}
+
+
+def _decision(card: ModelCard) -> str:
+    """`metrics.decision.decide`, in words."""
+    choice = "the likeliest class"
+    if are_ordered(card.classes):
+        choice = "the grade nearest to the expected one, counting the classes from 0"
+    if card.threshold is None:
+        return f"Predict {choice}."
+    return (
+        "Refer a picture if the probabilities of the `referable` classes add up to `threshold` or "
+        f"more. Among the classes on the side so chosen, predict {choice}."
+    )
 
 
 def _steps(pipeline: Pipeline) -> list[str]:

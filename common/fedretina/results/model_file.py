@@ -9,7 +9,7 @@ from fedretina.encoders.backbone import PREFIX, Backbone
 from fedretina.encoders.tensor_files import METADATA_KEY, reading, save_described, verified
 from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.head import Head
-from fedretina.learning.model import FORMAT, ModelCard, StoredModel
+from fedretina.learning.model import DECIDING_FORMAT, FORMAT, ModelCard, StoredModel
 
 FILE_NAME = "model.safetensors"
 
@@ -23,7 +23,7 @@ def write_model(
 ) -> None:
     tensors = {PREFIX + name: values for name, values in backbone.items()} | head.tensors()
     tensors |= familiarity.tensors() if familiarity else {}
-    save_described(folder / FILE_NAME, card.as_computed().model_dump_json(), tensors)
+    save_described(folder / FILE_NAME, card.as_stored().model_dump_json(), tensors)
 
 
 def open_model(run: Path) -> StoredModel:
@@ -33,7 +33,7 @@ def open_model(run: Path) -> StoredModel:
         raise InputError(f"{path} does not exist. Give the folder that a run's --out named.")
     with reading(path) as file:
         about = json.loads(file.metadata()[METADATA_KEY])
-        if about["format"] != FORMAT:
+        if about["format"] not in (FORMAT, DECIDING_FORMAT):
             raise InputError(
                 f"{path} has format {about['format']!r}, not {FORMAT}. Upgrade fedretina."
             )

@@ -11,10 +11,9 @@ from fedretina.core.errors import InputError
 from fedretina.core.progress import Progress, silent
 from fedretina.core.records import Array
 from fedretina.core.storage import replacing
-from fedretina.data.manifest import SPLITS, Entry, Manifest
+from fedretina.data.manifest import SPLITS, Manifest
 from fedretina.data.signatures import BYTES, signatures_of
 from fedretina.learning.model import ModelCard
-from fedretina.metrics.summary import decide
 
 FORMAT = 1
 SPLIT = "split.csv"
@@ -117,7 +116,7 @@ def read_findings(folder: Path) -> list[str]:
 def prediction_table(
     paths: Sequence[str], probabilities: Array, card: ModelCard
 ) -> tuple[list[str], list[list[object]]]:
-    decisions = decide(probabilities, card.threshold)
+    decisions = card.decisions(probabilities)
     return ["path", "prediction", *(f"p_{name}" for name in card.classes)], [
         [path, card.classes[decision], *row]
         for path, decision, row in zip(paths, decisions, probabilities.tolist(), strict=True)
@@ -125,14 +124,16 @@ def prediction_table(
 
 
 def write_test_predictions(
-    folder: Path, entries: Sequence[Entry], probabilities: Array, card: ModelCard
+    folder: Path, sites: Mapping[str, Manifest], probabilities: Array, card: ModelCard
 ) -> None:
-    header, rows = prediction_table([e.picture.path for e in entries], probabilities, card)
+    """The probabilities are those of each site's test images in turn."""
+    tested = [(e, e.folder or name) for name, site in sites.items() for e in site.of_split("test")]
+    header, rows = prediction_table([e.picture.path for e, _ in tested], probabilities, card)
     write_csv(
         folder / PREDICTIONS,
-        [*header, "label", "format", "patient", "eye"],
+        [*header, "label", "format", "patient", "eye", "site"],
         (
-            [*row, card.classes[e.label], FORMAT, e.patient, e.eye]
-            for row, e in zip(rows, entries, strict=True)
+            [*row, card.classes[e.label], FORMAT, e.patient, e.eye, site]
+            for row, (e, site) in zip(rows, tested, strict=True)
         ),
     )

@@ -4,13 +4,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from fedretina.core.records import Array
-from fedretina.metrics.figures import (
-    balanced_accuracy,
-    case_counts,
-    enough,
-    interval,
-    never_predicted,
-)
+from fedretina.metrics.figures import case_counts, enough, never_predicted
+from fedretina.metrics.intervals import mean_of
+from fedretina.metrics.rates import class_rates
 from fedretina.metrics.summary import Summary
 
 SYNTHETIC = "The images are synthetic: these figures say nothing about real eyes."
@@ -106,7 +102,7 @@ def _why_too_small(test: Summary, classes: Sequence[str]) -> str | None:
         return f"each class needs {FEWEST_IMAGES} images, and it has {', '.join(few)}"
     if narrow := [c for c, ok in zip(classes, enough(case_counts(test)), strict=True) if not ok]:
         return _HANDFUL.format(", ".join(narrow))
-    bounds = interval(balanced_accuracy(test.replicates))
+    bounds = mean_of(class_rates(test.confusion)[0]).bounds
     if bounds and bounds[1] - bounds[0] > WIDEST_INTERVAL:
         return f"the balanced accuracy could be anywhere from {bounds[0]:.0%} to {bounds[1]:.0%}"
     return None

@@ -6,15 +6,14 @@ from pydantic import AfterValidator, Field, model_validator
 
 from fedretina.settings.fields import (
     CommaSeparated,
-    Count,
     Device,
     Positive,
     Severities,
     Side,
     Size,
     Whole,
-    matching,
 )
+from fedretina.settings.operating import AtPrevalence, Grouping
 from fedretina.settings.pipeline import Precision
 from fedretina.settings.reading import Decoding, Reading
 from fedretina.settings.recipe import Labelling, ModelName
@@ -36,15 +35,9 @@ class Predicting(Decoding):
     answer_all: bool = Field(False, description="Give ungradable pictures a class too.")
 
 
-class Scoring(Reading):
+class Scoring(Grouping, AtPrevalence, Reading):
     device: Device = "auto"
     seed: Whole = Field(1, description="Decides the bootstrap.")
-
-
-# A space after the comma may be part of a heading, as in `Age, years`.
-_OneColumn = Annotated[
-    str, matching(r"(?s)([^,]|,\s)*", "give one column, and run the command again for each other")
-]
 
 
 class RobustnessSettings(Participation, Scoring):
@@ -52,10 +45,6 @@ class RobustnessSettings(Participation, Scoring):
         (), description="The shifts to test, separated by commas. Default: all three of the task."
     )
     severity: Severities = (3,)
-    group_by: _OneColumn | None = Field(
-        None, description="Also report by this column of the labels, such as camera, age or sex."
-    )
-    min_group: Count = Field(10, description="A site reports no group with fewer patients.")
 
 
 def _per_channel(values: tuple[float, ...]) -> tuple[float, ...]:

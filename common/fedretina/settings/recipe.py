@@ -61,7 +61,9 @@ def _by_scope(head: object, last_block: object, everything: object) -> Any:
 
 class Labelling(Options):
     task: Annotated[str, one_of(lambda: TASKS)] = Field(
-        "oct", description="The task: oct, or dr for referable diabetic retinopathy."
+        "oct",
+        description="The task: oct, dr for referable diabetic retinopathy, or dr-grade for its "
+        "five grades.",
     )
     classes: Annotated[tuple[str, ...], CommaSeparated, AfterValidator(_distinct)] = Field(
         default_factory=lambda given: TASKS[given["task"]].classes,

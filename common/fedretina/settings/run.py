@@ -21,6 +21,7 @@ from fedretina.settings.fields import (
     validated,
 )
 from fedretina.settings.files import read_run_settings, states_first_format
+from fedretina.settings.operating import RULES, Grouping, OperatingPoint, check_referral
 from fedretina.settings.presets import PRESETS, implied
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Recipe
@@ -71,6 +72,8 @@ LOCAL_ONLY = {
 # These may change on resuming. The data and the weights are compared by their hashes.
 FREE_ON_RESUMING = {
     *Participation.model_fields,
+    *Grouping.model_fields,
+    *OperatingPoint.model_fields,
     "device",
     "weights",
     "whole_transformer",
@@ -81,7 +84,7 @@ FREE_ON_RESUMING = {
 }
 
 
-class Settings(Participation, Reading, Recipe):
+class Settings(Participation, Grouping, OperatingPoint, Reading, Recipe):
     data: tuple[LocalPath, ...] = Field((), description="The image folders.")
     weights: LocalPath | None = Field(
         None, description="A local weights file or folder, in place of the download."
@@ -123,6 +126,7 @@ class Settings(Participation, Reading, Recipe):
             (self.clients == 1, {"fraction", "alone"}),
             (self.clients == 1 or len(self.data) != 1, {"partition"}),
             (not self.data, LOCAL_ONLY),
+            (not self.group_by, {"min_group"}),
         ]
         return unused.union({"epochs"}, *(names for holds, names in conditions if holds))
 
@@ -138,6 +142,8 @@ def compose(
     from_file = read_run_settings(config) if config else {}
     preset_in_file = from_file.pop("preset", None)
     preset = preset or preset_in_file
+    if any(options.get(rule) is not None for rule in RULES):
+        from_file = {key: value for key, value in from_file.items() if key not in RULES}
     values = {**_preset(preset), **from_file, **options}
     if task := TASKS.get(str(values.get("task", "oct"))):
         values = {**implied(preset, values.get("model"), task.modality), **values}
@@ -154,6 +160,7 @@ def compose(
         return flag(field)
 
     settings = validated(Settings, values, name)
+    check_referral(settings, settings.classes)
     return _one_site_per_folder(settings, options) if len(settings.data) > 1 else settings
 
 

@@ -1,6 +1,6 @@
 """The tasks: each fixes its classes, whatever folders a site happens to have."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fedretina.settings.pipeline import Modality, Pooling, Preprocess
@@ -29,6 +29,7 @@ _ICDR_GRADES = (
     ("Severe", "Severe NPDR"),
     ("Proliferate DR", "Proliferative DR", "Proliferative", "PDR"),
 )
+_GRADE_CLASSES = ("no-dr", "mild", "moderate", "severe", "proliferative")
 _FIRST_REFERABLE_GRADE = 2
 _REFERABLE_DR = (
     "moderate non-proliferative diabetic retinopathy or worse, which is ICDR grade 2 and above; "
@@ -56,4 +57,37 @@ TASKS = {
         referable=("referable",),
         referral_means=_REFERABLE_DR,
     ),
+    "dr-grade": Task(
+        classes=_GRADE_CLASSES,
+        modality="fundus",
+        preprocess="graham",
+        synonyms={
+            name: _GRADE_CLASSES[grade]
+            for grade, names in enumerate(_ICDR_GRADES)
+            for name in (str(grade), *names)
+        },
+        referable=_GRADE_CLASSES[_FIRST_REFERABLE_GRADE:],
+        referral_means=_REFERABLE_DR,
+        ordered=True,
+    ),
 }
+
+
+def needing_referral(classes: Sequence[str]) -> tuple[str, ...]:
+    """The second of two classes, or else those that the task with these classes names."""
+    if len(classes) == 2:
+        return (classes[1],)
+    return next((task.referable for task in _tasks_with(classes)), ())
+
+
+def referral_meaning(classes: Sequence[str]) -> str:
+    meant = next((task.referral_means for task in _tasks_with(classes)), "")
+    return meant or f"the class {' or '.join(needing_referral(classes))}"
+
+
+def are_ordered(classes: Sequence[str]) -> bool:
+    return any(task.ordered for task in _tasks_with(classes))
+
+
+def _tasks_with(classes: Sequence[str]) -> Iterator[Task]:
+    return (task for task in TASKS.values() if task.classes == tuple(classes))

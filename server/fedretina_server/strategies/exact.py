@@ -14,6 +14,7 @@ from fedretina.learning.moments import Moments
 from fedretina.learning.temperature import LossGrid
 from fedretina.protocol.requests.describe import Describe
 from fedretina.protocol.requests.probe import Probe
+from fedretina.settings.tasks import are_ordered
 from fedretina_server.strategy import strategy
 from fedretina_server.training import Fitted, Training
 
@@ -64,7 +65,8 @@ def _solve(training: Training, *, whole_run: bool) -> Solution:
     rounds = training.plan_rounds(rounds) if whole_run else rounds
     stage = "Training" if whole_run else "Solving the head"
     training.progress(stage, 0, rounds)
-    regression = Regression(moments, weights, settings.l2, settings.standardize)
+    ordered = are_ordered(settings.classes)
+    regression = Regression(moments, weights, settings.l2, settings.standardize, ordered=ordered)
     state = training.checkpoints.recall("search", _Searching)
     candidates, done = (state.candidates, state.done) if state else (regression.start(), 0)
     while done < rounds and not candidates.converged:

@@ -5,6 +5,7 @@ from fedretina.learning.moments import discriminants
 from fedretina.learning.temperature import best_candidate
 from fedretina.protocol.requests.describe import Describe
 from fedretina.protocol.requests.probe import Probe
+from fedretina.settings.tasks import are_ordered
 from fedretina_server.strategy import strategy
 from fedretina_server.training import Fitted, Training
 
@@ -23,7 +24,8 @@ def _solve(training: Training) -> Fitted:
     moments = training.sum_over_members(Describe(class_weights=weights))
     assert moments.scatter is not None
     scaling = moments.scaling(standardize=settings.standardize)
-    scaled = discriminants(moments.scatter, scaling, weights, settings.shrinkage)
+    ordered = are_ordered(settings.classes)
+    scaled = discriminants(moments.scatter, scaling, weights, settings.shrinkage, ordered=ordered)
     heads = tuple(map(scaling.fold, scaled))
     request = Probe(heads=heads, class_weights=weights, gradients=False)
     grids = training.sum_over_members(request).grids

@@ -52,7 +52,8 @@ def test_every_strategy_passes_and_sends_only_what_the_preview_showed(
 ):
     line = Line(make_site())
     for strategy in ("exact", "oneshot", "fedavg", "fedprox", "scaffold"):
-        line.train(tmp_path / strategy, strategy=strategy)
+        target = {"target_sensitivity": 0.9} if strategy == "oneshot" else {}
+        line.train(tmp_path / strategy, strategy=strategy, **target)
 
     def fields(reply):
         return {(type(reply).__name__, row[0]) for row in rows_of(reply)}
@@ -181,7 +182,7 @@ def test_a_robustness_site_tests_only_what_it_allows(make_site, oct_run):
         ({"group_by": "surname"}, "group-columns"),
         ({"card": card.replace(backbone=named)}, "models"),
         ({"card": card.replace(backbone=spec.replace(fingerprint="../elsewhere"))}, "recipe"),
-        ({"card": card.replace(pipeline=card.pipeline.replace(size=(10**5, 10**5)))}, "recipe"),
+        ({"card": card.replace(pipeline=card.pipeline.replace(size=(10**5, 10**5)))}, "max-size"),
         ({"views": (CLEAN,) * 100}, "recipe"),
         ({"views": (CLEAN, View("speckle", 99))}, "recipe"),
     ]:

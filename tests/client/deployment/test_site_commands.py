@@ -141,13 +141,13 @@ def test_preview_shows_the_real_counts_and_follows_the_policy(init, cli):
 def test_preview_of_a_robustness_site_names_the_groups_that_would_leave(init, cli, tmp_path):
     from fedretina.synthetic.fundus_folder import write_fundus_folder
 
-    write_fundus_folder(tmp_path / "fundus", 7, seed=1)
+    write_fundus_folder(tmp_path / "fundus", 12, seed=1)
     header, *rows = (tmp_path / "fundus/labels.csv").read_text().splitlines()
-    wards = ["Outpatients"] * 10 + ["Rare"] * 4
+    wards = ["Outpatients"] * 12 + ["Rare"] * 8 + ["Rarer"] * 4
     table = [f"{header},ward", *map(",".join, zip(rows, wards, strict=True))]
     (tmp_path / "fundus/labels.csv").write_text("\n".join(table))
     init("--data", "fundus", "--role", "robustness", "--tasks", "dr", "--group-columns", "ward")
     output = cli("site", "preview")[1]
     assert "groups.outpatients" in output
     assert "rare" not in output.lower()
-    assert "4 images are in groups of fewer than 5 patients" in output
+    assert "12 images are in groups by 'ward' that are not reported" in output

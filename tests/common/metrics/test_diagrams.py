@@ -25,7 +25,7 @@ def corners(points):
 def test_roc_points_lie_on_scikit_learns_curve_and_keep_its_area(seed, size, decimals):
     logits, labels = scored(seed, 2, size)
     scores = softmax(logits, axis=1)[:, 1].round(decimals)
-    got = corners(roc_points(Histogram.of_scores(scores, labels)))
+    got = corners(roc_points(Histogram.on_logit_scale(scores, labels, np.ones((1, size)))))
     reference = np.column_stack(roc_curve(labels, scores, drop_intermediate=False)[:2])
     assert np.abs(got[:, None] - reference).max(axis=2).min(axis=1).max() < 1e-4
     assert (got[0].tolist(), got[-1].tolist()) == ([0, 0], [1, 1])

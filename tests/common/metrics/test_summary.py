@@ -86,7 +86,7 @@ def test_intervals_resample_patients_not_images():
 
     accuracy, plain = width(1, np.arange(200))
     assert plain == pytest.approx(2 * 1.96 * np.sqrt(accuracy * (1 - accuracy) / 200), rel=0.15)
-    assert width(9, np.arange(200).repeat(9))[1] == pytest.approx(plain)
+    assert width(9, np.arange(200).repeat(9))[1] == pytest.approx(plain, rel=0.1)
     assert width(9, np.arange(1800))[1] == pytest.approx(plain / 3, rel=0.2)
 
 

@@ -1,8 +1,6 @@
 import pytest
 
 from fedretina.core.errors import InputError
-from fedretina.settings.commands import RobustnessSettings
-from fedretina.settings.fields import validated
 from fedretina.settings.files import RUN_FORMAT, to_toml
 from fedretina.settings.run import compose
 
@@ -79,12 +77,6 @@ def test_several_folders_are_one_site_each():
     for option in ({"clients": 5}, {"partition": "shards:2"}):
         with pytest.raises(InputError, match="single folder"):
             compose({"data": ["a", "b"], **option})
-
-
-def test_a_list_of_columns_to_group_by_is_refused_before_any_site_is_asked():
-    with pytest.raises(InputError, match="--group-by cannot be 'age,sex': give one column"):
-        validated(RobustnessSettings, {"group_by": "age,sex"})
-    assert validated(RobustnessSettings, {"group_by": "Age, years"}).group_by == "Age, years"
 
 
 def test_settings_of_the_first_format_keep_their_transformer_whole(tmp_path):

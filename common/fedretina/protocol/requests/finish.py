@@ -2,25 +2,48 @@
 
 from collections.abc import Iterator, Sequence
 
+from pydantic import Field
+
 from fedretina.core.records import Record, Sums, Tensors, shape_of
+from fedretina.data.flow import Flow
+from fedretina.data.groups import reported_groups
 from fedretina.encoders.backbone import describe
 from fedretina.learning.familiarity import Familiarity
 from fedretina.learning.logistic import fit_alone
 from fedretina.learning.model import ModelCard
 from fedretina.learning.scope import backbone_part
-from fedretina.metrics.figures import Json, figures, without_joining
+from fedretina.metrics.assessment import Assessment, Referrals, zero_assessment
+from fedretina.metrics.figures import Json, without_joining
 from fedretina.metrics.summary import Summary, zero_summary
 from fedretina.protocol.request import Dimensions, Example, Rehearsal, SiteRun, SumRequest
+from fedretina.protocol.requests.name_groups import permit_groups
+from fedretina.protocol.scoring import MOST_MASKED_GROUPS, Scored, score_manifest, scored_fields
+from fedretina.settings.operating import columns_of
+from fedretina.settings.policy import Policy
 
 
 class Tested(Record):
     shared: Summary
     # The same patients, scored by a head made from this site's images alone.
     alone: Summary | None
+    referrals: Referrals | None = None
+    groups: dict[str, Summary] = Field(default_factory=dict)
+    flow: Flow | None = None
+    later_fields = frozenset({"referrals", "groups", "flow"})
+
+    def scored(self) -> Scored:
+        """A site on the first release sends only its summaries."""
+        assessment = Assessment(images=self.shared, referrals=self.referrals)
+        flow = self.flow or Flow.zero()
+        return Scored(assessment=assessment, gradable=None, groups=self.groups, flow=flow)
+
+    def compared(self, card: ModelCard) -> Json:
+        alone, classes = self.alone, card.classes
+        return {"alone": alone and without_joining(self.shared, alone, classes, card.prevalence)}
 
 
 class FinalSums(Sums):
-    shared: Summary
+    shared: Scored
     # Both models, at the sites that could fit a head alone.
     compared: Summary
     alone: Summary
@@ -33,18 +56,44 @@ class Finish(SumRequest[Tested, FinalSums]):
     parameters: Tensors
     alone: bool
     familiarity: Familiarity | None = None
-    later_fields = frozenset({"familiarity"})
+    group_by: str | None = None
+    min_group: int = 0
+    # Under masks: the names that the sites have agreed on.
+    groups: tuple[str, ...] = Field((), max_length=MOST_MASKED_GROUPS)
+    later_fields = frozenset({"familiarity", "group_by", "min_group", "groups"})
 
     def answer(self, site: SiteRun) -> Tested:
-        train, test = site.examples("train"), site.examples("test")
+        card, train, test = self.card, site.examples("train"), site.examples("test")
         seed = site.bootstrap_seed(site.recipe.seed)
-        logits, alone = site.take_model(self.card, self.parameters, self.familiarity), None
-        shared = test.summary(logits, seed=seed, threshold=self.card.threshold)
+        logits, alone = site.take_model(card, self.parameters, self.familiarity), None
+        manifest, smallest = site.manifest, max(self.min_group, site.min_patients)
+        groups, _ = reported_groups(manifest, columns_of(self.group_by), smallest)
+        scored = score_manifest(manifest, logits, card, seed=seed, groups=groups)
         if self.alone and len(train) and len(test):
-            own, threshold = fit_alone(train, site.examples("val"), site.recipe)
-            alone = test.summary(own.logits(test.rows), seed=seed, threshold=threshold)
-        site.end(self.card, shared, alone)
-        return Tested(shared=shared, alone=alone)
+            val = site.examples("val")
+            own, threshold = fit_alone(train, val, site.recipe, card.operating_point)
+            own_logits = own.logits(test.rows)
+            alone = test.summary(own_logits, seed=seed, threshold=threshold, classes=card.classes)
+        reply = Tested(
+            shared=scored.assessment.images,
+            alone=alone,
+            referrals=scored.assessment.referrals,
+            groups=scored.groups,
+            flow=scored.flow,
+        )
+        site.end(
+            card,
+            reply.shared,
+            lambda: scored_fields(scored, card, group_by=self.group_by) | reply.compared(card),
+        )
+        return reply
+
+    def permit(self, policy: Policy, site: SiteRun) -> None:
+        super().permit(policy, site)
+        permit_groups(policy, self.group_by)
+
+    def particulars(self) -> Json:
+        return {"group_by": self.group_by} if self.group_by else {}
 
     def fits(self, site: SiteRun) -> bool:
         card, recipe, backbone = self.card, site.recipe, site.cache.backbone
@@ -58,16 +107,24 @@ class Finish(SumRequest[Tested, FinalSums]):
 
     def zero(self, size: Dimensions) -> FinalSums:
         nothing = zero_summary(size.classes)
-        return FinalSums(shared=nothing, compared=nothing, alone=nothing)
+        shared = Scored.zero(self.card.classes, self.groups, judged=False)
+        return FinalSums(shared=shared, compared=nothing, alone=nothing)
 
     def summand(self, reply: Tested) -> FinalSums:
-        nothing = zero_summary(len(self.card.classes))
+        classes = self.card.classes
+        nothing = zero_summary(len(classes))
         compared = reply.shared if reply.alone else nothing
-        return FinalSums(shared=reply.shared, compared=compared, alone=reply.alone or nothing)
+        if reply.flow is None:
+            reply = reply.replace(referrals=zero_assessment(classes).referrals)
+        return FinalSums(shared=reply.scored(), compared=compared, alone=reply.alone or nothing)
+
+    def has_shape(self, reply: Tested, size: Dimensions) -> bool:
+        """The groups' names are the site's own; the request fixes what each holds."""
+        expected = self.replace(groups=tuple(reply.groups) if self.group_by else ()).zero(size)
+        return shape_of(self.summand(reply)) == shape_of(expected)
 
     def site_figures(self, reply: Tested, classes: Sequence[str]) -> Json:
-        alone = reply.alone and without_joining(reply.shared, reply.alone, classes)
-        return figures(reply.shared, classes) | {"alone": alone}
+        return reply.scored().figures(self.card, None) | reply.compared(self.card)
 
     @classmethod
     def preview(cls, rehearsal: Rehearsal) -> Iterator[Example]:
@@ -80,5 +137,8 @@ class Finish(SumRequest[Tested, FinalSums]):
             threshold=None,
             synthetic=False,
         )
-        request = cls(card=card, parameters=rehearsal.head().tensors(), alone=True)
+        group_by = ",".join(rehearsal.policy.group_columns) or None
+        request = cls(
+            card=card, parameters=rehearsal.head().tensors(), alone=True, group_by=group_by
+        )
         yield Example("Once, when a run ends", request.answer(rehearsal.site))

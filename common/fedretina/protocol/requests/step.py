@@ -44,7 +44,7 @@ class Step(SumRequest[Stepped, RoundSums]):
     @np.errstate(over="ignore", invalid="ignore")
     def answer(self, site: SiteRun) -> Stepped:
         learner, val = site.learner(self.parameters, self.scaling), site.examples("val")
-        validation = tally(learner.logits(val), val.labels)
+        validation = tally(learner.logits(val), val.labels, None, site.recipe.classes)
         if self.plan is None or not len(site.examples("train")):
             return Stepped(validation=validation, trained=None)
         rng = generator("batches", site.recipe.seed, site.name, self.round)

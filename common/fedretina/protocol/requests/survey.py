@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field
 
 from fedretina.core.records import Record
-from fedretina.data.groups import large_groups
+from fedretina.data.groups import reported_groups
 from fedretina.data.manifest import Manifest
 from fedretina.learning.model import ModelCard
 from fedretina.metrics.figures import Json
@@ -18,6 +18,8 @@ from fedretina.protocol.request import (
     SiteRun,
     permit_scoring,
 )
+from fedretina.protocol.requests.name_groups import permit_groups
+from fedretina.settings.operating import columns_of
 from fedretina.settings.policy import Policy
 
 
@@ -28,12 +30,11 @@ class Surveyed(Record):
 
     @classmethod
     def of(cls, manifest: Manifest, columns: Sequence[str], smallest: int, site: SiteRun) -> Self:
-        grouped = [large_groups(manifest.entries, column, smallest) for column in columns]
-        notes = (*manifest.notes, *(note for _, notes in grouped for note in notes))
+        groups, notes = reported_groups(manifest, columns, smallest)
         return cls(
-            groups=tuple(name for groups, _ in grouped for name in groups),
+            groups=tuple(groups),
             synthetic=any(picture.synthetic for picture in manifest.pictures()),
-            notes=notes if site.trust.share_figures else (),
+            notes=(*manifest.notes, *notes) if site.trust.share_figures else (),
         )
 
 
@@ -50,12 +51,12 @@ class Survey(Request[Surveyed]):
         return True
 
     def answer(self, site: SiteRun) -> Surveyed:
-        columns = [] if self.group_by is None else [self.group_by]
         smallest = max(self.min_group, site.min_patients)
-        return Surveyed.of(site.unseen(self.card), columns, smallest, site)
+        return Surveyed.of(site.unseen(self.card), columns_of(self.group_by), smallest, site)
 
     def permit(self, policy: Policy, site: SiteRun) -> None:
-        permit_scoring(policy, self.card, self.group_by)
+        permit_scoring(policy, self.card, None)
+        permit_groups(policy, self.group_by)
 
     def particulars(self) -> Json:
         return {"task": self.card.task, "group_by": self.group_by}

@@ -9,8 +9,10 @@ from fedretina.learning.familiarity import DISTANCES, Familiarity
 from fedretina.learning.head import Scaling
 from fedretina.learning.moments import moments_of
 from fedretina.learning.temperature import LossGrid
-from fedretina.metrics.summary import Tally, tally, zero_tally
+from fedretina.metrics.decision import derives_referral
+from fedretina.metrics.summary import Tally, referral_tally, tally, zero_tally
 from fedretina.protocol.request import Dimensions, Example, Rehearsal, SiteRun, SumRequest
+from fedretina.settings.tasks import needing_referral
 
 
 class Validated(Sums):
@@ -19,7 +21,9 @@ class Validated(Sums):
     distances: Array | None = Field(
         None, description="patients by their distance from the training images"
     )
-    later_fields = frozenset({"distances"})
+    # In two classes, by whether an image needs referral.
+    referral: Tally | None = None
+    later_fields = frozenset({"distances", "referral"})
 
 
 class Validate(SumRequest[Validated, Validated]):
@@ -28,21 +32,36 @@ class Validate(SumRequest[Validated, Validated]):
     parameters: Tensors
     class_weights: Array
     familiarity: Familiarity | None = None
-    later_fields = frozenset({"familiarity"})
+    # These two are set only in a run that has no site on the first release.
+    threshold: float | None = None
+    referral: bool = False
+    later_fields = frozenset({"familiarity", "threshold", "referral"})
 
     def answer(self, site: SiteRun) -> Validated:
         val = site.examples("val")
         logits = site.learner(self.parameters, Scaling.identity(val.rows.width)).logits(val)
         grid = LossGrid.over(logits, val.labels, self.class_weights)
         distances = self.familiarity and self.familiarity.counted(val)
-        return Validated(tally=tally(logits, val.labels), grid=grid, distances=distances)
+        classes = site.recipe.classes
+        return Validated(
+            tally=tally(logits, val.labels, self.threshold, classes),
+            grid=grid,
+            distances=distances,
+            referral=referral_tally(logits, val.labels, classes) if self.referral else None,
+        )
 
     def fits(self, site: SiteRun) -> bool:
-        return shape_of(self.parameters) == site.parameter_shapes()
+        about_referral = self.referral or self.threshold is not None
+        return shape_of(self.parameters) == site.parameter_shapes() and (
+            not about_referral or bool(needing_referral(site.recipe.classes))
+        )
 
     def zero(self, size: Dimensions) -> Validated:
         return Validated(
-            tally=zero_tally(size.classes), grid=LossGrid.zero(), distances=0 * DISTANCES
+            tally=zero_tally(size.classes),
+            grid=LossGrid.zero(),
+            distances=0 * DISTANCES,
+            referral=zero_tally(2) if self.referral else None,
         )
 
     def summand(self, reply: Validated) -> Validated:
@@ -54,6 +73,9 @@ class Validate(SumRequest[Validated, Validated]):
         weights, train = rehearsal.class_weights(), rehearsal.site.examples("train")
         familiarity = Familiarity.fitted(moments_of(train, None), weights)
         request = cls(
-            parameters=rehearsal.head().tensors(), class_weights=weights, familiarity=familiarity
+            parameters=rehearsal.head().tensors(),
+            class_weights=weights,
+            familiarity=familiarity,
+            referral=derives_referral(rehearsal.recipe.classes),
         )
-        yield Example("Once or twice, after training", request.answer(rehearsal.site))
+        yield Example("Up to three times, after training", request.answer(rehearsal.site))
