@@ -3,7 +3,7 @@
     python -m benchmarks.coverage [--studies 2000] [--masked]
 
 Each study draws a model of its own quality and calibration, and then patients from that model's
-population. The truth is the figure on 400,000 images of the same population.
+population. The truth is the figure on 200,000 images of the same population.
 """
 
 import argparse
@@ -31,9 +31,17 @@ from fedretina.privacy.grids import FINE
 from fedretina.settings.tasks import TASKS
 
 MODELS = 20
-POPULATION = 400_000
+POPULATION = 200_000
 STATED_PREVALENCE = 0.1
-COMPARED = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc", "kappa")
+COMPARED = (
+    "accuracy",
+    "balanced_accuracy",
+    "sensitivity",
+    "specificity",
+    "auc",
+    "kappa",
+    "ece_sweep",
+)
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,8 @@ class Folds:
         for held, head in heads:
             logits[held] = head.logits(self.examples.select(held).rows)
         about = labels_of(self.entries), patients_of(self.entries)
-        return figures(summarize(logits, *about, seed=1, threshold=None), self.settings.classes)
+        classes = self.settings.classes
+        return figures(summarize(logits, *about, seed=1, threshold=None, classes=classes), classes)
 
 
 def _cell(repeats: list[Json], *path: str) -> str:
@@ -94,6 +95,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=4)
     given = parser.parse_args()
     columns = [(name,) for name in METRICS] + [("sensitivity", "DRUSEN")] * (given.task == "oct")
+    columns += [("kappa",)] * (given.task == "dr-grade")
     print(
         f"| Variant | {' | '.join(map(' '.join, columns))} |\n" + "|---" * (len(columns) + 1) + "|"
     )

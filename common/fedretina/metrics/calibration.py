@@ -69,7 +69,7 @@ def _bounded_error(observed: Histogram, replicates: Histogram, index: Array) -> 
     seen = [np.abs(truth * shape + noise).sum(axis=1) for truth in truths]
     least, most = np.maximum.accumulate(np.percentile(seen, (2.5, 97.5), axis=1), axis=1)
     low, high = (float(np.interp(value, each, truths)) for each in (most, least))
-    return Bounded(value, min(low, value), max(high, value), noise @ np.sign(gaps))
+    return Bounded(value, min(low, value), max(high, value), noise @ np.sign(gaps), inflated=True)
 
 
 def _swept(histogram: Histogram) -> Array:

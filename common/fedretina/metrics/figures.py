@@ -23,6 +23,8 @@ Estimates = dict[str, Bounded | dict[str, Bounded]]
 # The fewest images for an interval: of a class that a figure rests on, and of all classes together.
 FEWEST_OF_A_CLASS, FEWEST_IN_ALL = 10, 20
 TOO_FEW = "too few cases"
+# What a confident mistake adds to the Brier score and to the loss.
+_SQUARED_MISTAKE, _LOG_MISTAKE = 0.6, 2.5
 _NEEDING_EVERY_CLASS = (
     *("balanced_accuracy", "auc", "ppv", "npv", "referrals_per_1000"),
     *("calibration_slope", "calibration_intercept"),
@@ -74,9 +76,6 @@ def estimates(
         "loss": mean_error(losses, total, mistake=_LOG_MISTAKE),
         **(calibration_line(observed.confidence, replicates.confidence) if binary else {}),
     }
-
-
-_SQUARED_MISTAKE, _LOG_MISTAKE = 0.6, 2.0
 
 
 def _rates(confusion: Array, classes: Sequence[str], prevalence: float | None) -> Estimates:

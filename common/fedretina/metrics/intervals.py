@@ -1,7 +1,7 @@
 """95% intervals that hold on few cases, and where a patient has many images.
 
-Percentiles of a bootstrap are too narrow there: ten cases without a miss never show one. So each
-is a score interval, after Wilson (1927), whose variance follows the value that is tested. The
+Percentiles of a bootstrap are too narrow there: ten cases without a miss never show one. So most
+are score intervals, after Wilson (1927), whose variance follows the value that is tested. The
 bootstrap over patients tells how large that variance is, and how two figures move together.
 
 Counts come as arrays: the images' own first, and then each replicate's.
@@ -19,6 +19,10 @@ from scipy.special import ndtri, stdtrit
 from fedretina.core.records import Array
 
 Z = float(ndtri(0.975))
+# What stands in for errors that few cases did not show. benchmarks/coverage.py measures the result.
+_PRIOR_VARIANCE, _PRIOR_LIKENESS = 2.0, 0.75
+# How far a score typically moves between two models, where a decision moves by a whole case.
+_SCORE_STEP = 0.1
 
 
 @dataclass(frozen=True)
@@ -30,8 +34,10 @@ class Bounded:
     high: float
     # How far each replicate lies from the value.
     noise: Array
-    # About how much one more case could move it.
+    # About how much one case could move it.
     grain: float = 0.0
+    # Whether noise adds to the value, and does not only scatter it.
+    inflated: bool = False
 
     @classmethod
     def undefined(cls, replicates: int) -> Self:
@@ -65,10 +71,12 @@ def widening(counts: Array) -> float:
 def design_effect(clustered: float, independent: float, counts: Array) -> float:
     """How many images it takes to tell as much as one of a new patient, given both variances.
 
-    Until errors have been seen, a patient's images are taken to go halfway together.
+    Until a few errors have been seen, a patient's images are taken to go mostly together.
     """
     most = images_per_patient(counts)
-    effect = (clustered + (1 + most) / 2) / (independent + 1)
+    effect = (clustered + _PRIOR_VARIANCE * (1 + _PRIOR_LIKENESS * (most - 1))) / (
+        independent + _PRIOR_VARIANCE
+    )
     return min(max(effect, 1.0), most)
 
 
@@ -100,20 +108,14 @@ def area(values: Array, positives: Array, negatives: Array) -> Bounded:
     # With few pairs out of order the replicates hardly vary, and the formula decides.
     evidence = min(m, n) * min(value, 1 - value)
     seen = np.mean(noise**2) / variance(value) if evidence else 1.0
-    scale = (evidence * seen + _AREA_PRIOR) / (evidence + _AREA_PRIOR)
+    scale = (evidence * seen + 1) / (evidence + 1)
 
     def excess(at: float) -> float:
         return float((at - value) ** 2 - Z**2 * scale * variance(at))
 
     inside = min(max(value, 1e-12), 1 - 1e-12)
     low, high = _edge(excess, inside, 0), _edge(excess, inside, 1)
-    return Bounded(value, min(low, value), max(high, value), noise, _AREA_GRAIN / min(m, n))
-
-
-_AREA_PRIOR = 1.0
-_AREA_GRAIN = 0.1
-_ERROR_PRIOR = 1.0
-_POWER = 1.0
+    return Bounded(value, min(low, value), max(high, value), noise, _SCORE_STEP / min(m, n))
 
 
 def mean_error(totals: Array, counts: Array, *, mistake: float, most: float = math.inf) -> Bounded:
@@ -125,12 +127,13 @@ def mean_error(totals: Array, counts: Array, *, mistake: float, most: float = ma
         return Bounded.undefined(len(counts) - 1)
     value, size = float(totals[0] / counts[0]), float(counts[0])
     errors = totals[1:] - value * counts[1:]
-    prior = _ERROR_PRIOR * mistake
-    dispersion = (np.mean(errors**2) + prior * mistake) / (totals[0] + prior)
+    dispersion = (np.mean(errors**2) + mistake**2 * images_per_patient(counts)) / (
+        totals[0] + mistake
+    )
     reach = float(Z**2 * dispersion * widening(counts) / size)
     half = math.sqrt(value * reach + reach**2 / 4)
     low, high = max(value + reach / 2 - half, 0.0), min(value + reach / 2 + half, most)
-    return Bounded(value, low, high, errors / size, mistake / size)
+    return Bounded(value, low, high, errors / size, _SCORE_STEP * mistake / size)
 
 
 def summed(parts: Sequence[Bounded]) -> Bounded:
@@ -154,8 +157,18 @@ def mean_of(parts: Sequence[Bounded]) -> Bounded:
 
 
 def difference(first: Bounded, second: Bounded) -> Bounded:
-    """On the same patients. For two proportions this is Newcombe's (1998) paired interval."""
-    return summed([first, second.scaled(-1)])
+    """On the same patients: Wald's interval, with a little added for changes that were not seen.
+
+    That is half a case, or two where none changed.
+    """
+    rough = summed([first, second.scaled(-1)])
+    if first.inflated or rough.figure is None:
+        return rough
+    case = first.grain * second.grain
+    half = Z * math.sqrt(max(np.mean(rough.noise**2) + case / 2, 2 * case))
+    low = max(rough.value - half, first.low - second.high)
+    high = min(rough.value + half, first.high - second.low)
+    return Bounded(rough.value, low, high, rough.noise, rough.grain)
 
 
 def share(part: Bounded, rest: Bounded) -> Bounded:
@@ -172,16 +185,15 @@ def share(part: Bounded, rest: Bounded) -> Bounded:
 
     low, high = (_edge(excess, value + (end - value) * 1e-9, end) for end in (0, 1))
     noise = ((1 - value) * part.noise - value * rest.noise) / whole
-    return Bounded(value, min(low, value), max(high, value), noise)
+    grain = math.hypot((1 - value) * part.grain, value * rest.grain) / whole
+    return Bounded(value, min(low, value), max(high, value), noise, grain)
 
 
 def _correlations(parts: Sequence[Bounded]) -> Array:
-    """Each is drawn in by half a case: two figures that agreed on all of few may yet differ."""
-    noise, grains = np.array([p.noise for p in parts]), np.array([p.grain for p in parts])
-    products = noise @ noise.T / noise.shape[1]
+    noise = np.array([part.noise for part in parts])
+    products = noise @ noise.T
     spreads = np.sqrt(products.diagonal())
-    drawn_in = np.sign(products) * np.maximum(np.abs(products) - np.outer(grains, grains) / 2, 0)
-    result: Array = drawn_in / np.maximum(np.outer(spreads, spreads), 1e-300)
+    result: Array = products / np.maximum(np.outer(spreads, spreads), 1e-300)
     np.fill_diagonal(result, 1)
     return result
 

@@ -1,10 +1,15 @@
 """The figures that a confusion matrix gives. Its first row is observed, and the rest replicates."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fedretina.core.records import Array
 from fedretina.metrics.histogram import ratio
 from fedretina.metrics.intervals import Bounded, mean_error, mean_of, proportion, share, summed
+
+# The squared error of a plain mistake in grading.
+_TWO_GRADES = 4
 
 
 def class_rates(confusion: Array) -> tuple[list[Bounded], list[Bounded]]:
@@ -60,10 +65,8 @@ def kappa(confusion: Array) -> Bounded:
     left = observed[0] / expected[0]
     # The totals whose mean moves with each replicate as the ratio does.
     totals = unit * (observed - left * expected) + left * images
-    return mean_error(totals, images, mistake=_SLIP * unit, most=2).scaled(-1, plus=1)
-
-
-_SLIP = 4
+    error = mean_error(totals, images, mistake=_TWO_GRADES * unit, most=2)
+    return replace(error, grain=_TWO_GRADES * unit / 2 / images[0]).scaled(-1, plus=1)
 
 
 def _disagreements(confusion: Array) -> tuple[Array, Array]:

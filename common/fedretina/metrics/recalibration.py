@@ -5,7 +5,7 @@ from scipy.special import expit
 
 from fedretina.core.records import Array
 from fedretina.metrics.histogram import Histogram
-from fedretina.metrics.intervals import Bounded, Z, images_per_patient, widening
+from fedretina.metrics.intervals import Bounded, Z, design_effect, widening
 
 _MOST_STEPS = 100
 
@@ -48,7 +48,8 @@ def _fitted(observed: Histogram, replicates: Histogram, *, sloped: bool) -> Boun
     ill, everyone = replicates.positives.mean(axis=0), replicates.counts.mean(axis=0)
     alone = (ill * (1 - coarse_risks) ** 2 + (everyone - ill) * coarse_risks**2) @ pulls**2
     images = np.r_[counts.sum(), replicates.counts.sum(axis=1)]
-    effect = np.clip(noise.var() / max(alone, 1e-300), 1, images_per_patient(images))
+    errors = float(counts @ (risks * (1 - risks)))
+    effect = design_effect(errors * noise.var() / max(alone, 1e-300), errors, images)
     # With the slope held at 1 the model may be wrong, and the residuals then say so.
     variance = pull[-1] if sloped else max(pull[-1], alone)
     value, half = float(coefficients[-1]), Z * float(np.sqrt(variance * effect * widening(images)))

@@ -171,4 +171,4 @@ def test_a_perfect_score_on_few_cases_claims_no_certainty():
     for name in ("auc", "ppv", "npv", "balanced_accuracy"):
         assert got["intervals"][name][0] < 0.98 < got["intervals"][name][1] == 1
     low, high = differences(perfect, perfect, DR)["intervals"]["sensitivity"]
-    assert low < -0.2 < 0.2 < high
+    assert low < -0.25 < 0.25 < high
