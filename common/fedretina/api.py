@@ -63,7 +63,7 @@ class Model:
 
     @property
     def threshold(self) -> float | None:
-        """With two classes, the probability from which the second is predicted."""
+        """The probability from which an image is referred; with two classes, the second's."""
         return self._stored.card.threshold
 
     def predict(self, *paths: _Path | Iterable[_Path], **options: object) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from fedretina.core.errors import DataError
+from fedretina.core.errors import DataError, InputError
 from fedretina.core.progress import Progress, announce
 from fedretina.features.samples import shifted_views
 from fedretina.learning.model import ModelCard
@@ -77,7 +77,7 @@ def coordinate_robustness(
     if sites.masked:
         summed = sites.sum(request)
     else:
-        surveys = replies = sites.each(request)
+        surveys = replies = _open_replies(sites, request)
         summed = sites.add_up(request, replies)
     progress("Scoring at the sites", 1, 1)
     pooled, by_site = summed.total.views, summed.by_site
@@ -117,3 +117,15 @@ def coordinate_robustness(
         sites={name: shared or None for name, shared in by_site.items()},
         **group_fields(groups, settings.group_by, overall["shifts"]["clean"]["n"]),
     ).write(workspace.result)
+
+
+def _open_replies(sites: Sites, request: ScoreShifts) -> dict[str, ShiftScores]:
+    try:
+        return sites.each(request)
+    except NotUnderstoodError as error:
+        if request.card.operating_point is None:
+            raise
+        raise InputError(
+            "A model with an operating point needs a newer fedretina, so "
+            f"{', '.join(error.names)} must upgrade."
+        ) from None

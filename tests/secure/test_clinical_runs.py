@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -10,10 +11,12 @@ from consortium import Consortium
 from fedretina.api import load_model
 from fedretina.core.errors import DataError, InputError, RunError
 from fedretina.protocol.envelope import Envelope
+from fedretina.protocol.failures import Failure
 from fedretina.protocol.requests.prepare import Inventory
 from fedretina.results.documents import today
+from fedretina.results.model_file import open_model
 from fedretina.settings.tasks import TASKS
-from local import federate, metrics
+from local import federate, head, metrics
 
 GRADES, OCT = (TASKS[task].classes for task in ("dr-grade", "oct"))
 SPLIT = {"val_fraction": 0.25, "test_fraction": 0.4}
@@ -142,6 +145,15 @@ def test_a_dealt_folder_has_the_groups_of_the_whole(hospitals, tiny, tmp_path):
     assert result["origin"]["sites"] == "dealt"
 
 
+def test_local_steps_keep_the_grades_in_order(hospitals, tiny, tmp_path):
+    options = {"task": "dr-grade", "strategy": "fedavg", "rounds": 2, "alone": False}
+    run = federate(tmp_path, hospitals, **options | tiny)
+    steps = np.diff(head(run), axis=0)
+    assert np.abs(steps).max() > 0
+    np.testing.assert_allclose(steps, steps[[0] * 4], atol=1e-9)
+    assert open_model(run).card.format == 2
+
+
 def test_scans_are_referred_by_their_predicted_class(oct_run):
     result, table = metrics(oct_run), references.predictions(oct_run, OCT)
     assert (result["threshold"], result["referral"]["rule"]) == (None, "predicted-class")
@@ -176,3 +188,12 @@ def test_an_older_site_is_told_to_upgrade_before_training(clinics):
     sites.after = as_released
     with pytest.raises(InputError, match=r"--target-sensitivity .* west must upgrade"):
         sites.train(target_sensitivity=0.9)
+
+
+def test_an_older_site_is_told_to_upgrade_before_scoring(graded, hospitals, tiny, tmp_path):
+    data = {"healthy": hospitals[2]}
+    sites = Consortium(tmp_path, data, model=tiny, role="robustness", tasks=["dr-grade"])
+    unread = Envelope.around(Failure(code="bad-request"), "0" * 32)
+    sites.after = lambda replies: dict.fromkeys(replies, unread)
+    with pytest.raises(InputError, match="healthy must upgrade"):
+        sites.robustness(graded, shifts=["blur"])

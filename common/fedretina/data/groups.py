@@ -95,7 +95,7 @@ def _safe_to_show(
 
 def _group_of(column: str, value: str) -> str:
     """Ages go into bands of ten years. `Topcon` and `topcon ` are one camera."""
-    is_age = column_key(column) in ("age", "ageyears", "age(years)", "patientage")
+    is_age = re.sub(r"[(),]", "", column_key(column)) in ("age", "ageyears", "patientage")
     if is_age and (years := _YEARS.fullmatch(value.strip())):
         decade = int(years[1]) // 10 * 10
         return f"{_OLDEST_BAND} and over" if decade >= _OLDEST_BAND else f"{decade}–{decade + 9}"

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fedretina.metrics.figures import figures, under_shift, without_joining
+from fedretina.metrics.intervals import proportion
 from fedretina.metrics.summary import summarize
 
 OVERALL = {"accuracy", "ece", "ece_sweep", "brier", "loss"}
@@ -55,3 +56,15 @@ def test_a_rare_class_takes_its_own_interval_and_those_of_the_means():
     assert given(intervals.pop("sensitivity")) == {"a", "b"}
     assert given(intervals.pop("specificity")) == {"a", "b", "c"}
     assert given(intervals) == {*OVERALL, "accuracy_gain"}
+
+
+@pytest.mark.parametrize("images_each", [1, 4])
+def test_a_sensitivity_of_ten_patients_is_covered_nineteen_times_in_twenty(images_each):
+    rng, held = np.random.default_rng(0), []
+    for truth in rng.uniform(0.6, 0.98, 2000):
+        # Each patient has a chance of their own, so that their images go together.
+        found = rng.binomial(images_each, rng.beta(2 * truth, 2 * (1 - truth), 10))
+        weights = np.vstack([np.ones(10), rng.poisson(1, (200, 10))])
+        got = proportion(weights @ found, weights.sum(axis=1) * images_each)
+        held.append(got.low <= truth <= got.high)
+    assert 0.93 < np.mean(held) < (0.97 if images_each == 1 else 0.995)

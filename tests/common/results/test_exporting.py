@@ -51,6 +51,8 @@ def test_an_oct_head(cli, oct_run, oct_sites, tmp_path):
     about = exported_like_predict(cli, oct_run, sorted(oct_sites[0].glob("*/*"))[::7], tmp_path)
     assert (about["format"], about["task"], about["threshold"]) == (1, "oct", None)
     assert (about["preprocess"], about["size"], about["synthetic"]) == ("retina", [160, 320], True)
+    assert about["referable"] == ["CNV", "DME", "DRUSEN"]
+    assert (about["decision"], about["operating_point"]) == ("Predict the likeliest class.", None)
     assert about["unfamiliar"] is None
     (call,) = re.findall(r"fedretina\.api\.(\w+)\(image, 'oct'\)", about["ungradable"])
     assert getattr(api, call)(np.zeros((99, 99), np.uint8), "oct") == "blank"
