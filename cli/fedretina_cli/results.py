@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from fedretina.metrics.figures import TOO_FEW, Json
+from fedretina.report.estimates import change
+from fedretina.report.result import Result
 from fedretina.results.documents import REPORT, read_metrics
 from fedretina_cli.terminal import say, say_table, warn
 
@@ -21,12 +23,12 @@ def show_result(folder: Path) -> None:
         warn(warning)
     # Without test images there are no figures, and a warning has said why.
     if metrics["test"]["n"]:
-        _show_figures(metrics)
+        _show_figures(folder, metrics)
     say(f"The result is in {folder}")
     show_report(folder)
 
 
-def _show_figures(metrics: Json) -> None:
+def _show_figures(folder: Path, metrics: Json) -> None:
     test = metrics["test"]
     kind = "synthetic test" if metrics["synthetic"] else "test"
     say(f"On {test['n']} {kind} images (95% interval):")
@@ -42,8 +44,14 @@ def _show_figures(metrics: Json) -> None:
         _show_referral(metrics)
     if metrics.get("alone"):
         _show_gains(metrics)
+        if Result.read(folder).tested_on_another_mix:
+            say(
+                "This is not like for like: each site was dealt a few classes to train on, and is "
+                "tested on all of them. The report compares both on each site's own mix."
+            )
     if "shifts" in metrics:
         _show_shifts("Under each shift", metrics["shifts"])
+        _show_errors(metrics["shifts"])
         for group in metrics.get("groups", {}).values():
             _show_shifts(
                 f"Where {group['column']} is {group['value']} ({group['n']} images)",
@@ -108,14 +116,30 @@ def _show_gains(metrics: Json) -> None:
 
 def _show_shifts(title: str, shifts: Json) -> None:
     say(f"{title}:")
-    keys = ("auc", "auc_drop", "ece_sweep")
-    rows = [[name, *(with_interval(shift, key) for key in keys)] for name, shift in shifts.items()]
-    header = ["shift", "AUC", "AUC drop", "ECE sweep"]
+    rows = [
+        [
+            name,
+            with_interval(shift, "auc"),
+            change(shift, "auc").brief if shift["severity"] else "",
+            with_interval(shift, "ece_sweep"),
+        ]
+        for name, shift in shifts.items()
+    ]
+    header = ["shift", "AUC", "change in AUC", "ECE sweep"]
     if "ungradable" in shifts["clean"]:
         header += ["ungradable", "AUC of the rest"]
         for row, shift in zip(rows, shifts.values(), strict=True):
             row += [str(shift["ungradable"]), with_interval(shift["gradable"], "auc")]
     say_table(header, rows)
+
+
+def _show_errors(shifts: Json) -> None:
+    referrals = {name: shift.get("referral", shift) for name, shift in shifts.items()}
+    if "missed" in referrals["clean"]:
+        rows = [
+            [n, str(each["missed"]), str(each["false_alarms"])] for n, each in referrals.items()
+        ]
+        say_table(["shift", "missed cases", "false alarms"], rows)
 
 
 def with_interval(figures: Json, key: str) -> str:

@@ -131,8 +131,9 @@ def forest(
         axes.grid(axis="x", color="white")
         axes.spines[:].set_visible(False)
 
-    key = [(name, dots(number)) for number, name in enumerate(series) if name]
-    return Panel(title, ends[-1], draw, key + [(ranges[0], bar)] * any(ranges[1]))
+    key = [(name, dots(number)) for number, name in enumerate(series)]
+    key += [(ranges[0], bar)] * any(ranges[1])
+    return Panel(title, ends[-1], draw, key if len(key) > 1 else ())
 
 
 def _intervals(

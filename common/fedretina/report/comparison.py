@@ -8,12 +8,13 @@ from fedretina.learning.model import ModelCard
 from fedretina.metrics.figures import TOO_FEW, Json
 from fedretina.report import charts
 from fedretina.report.blocks import Block, Cell, Facts, Page, Plot, Section, Table
-from fedretina.report.estimates import Estimate, difference, estimate
+from fedretina.report.estimates import Estimate, difference, estimate, prevalence
 from fedretina.report.local import FILE_NAMES, findings
 from fedretina.report.referring import Referring
 from fedretina.report.sections import card
 from fedretina.report.sections.answers import confusion_table
 from fedretina.report.sections.curves import points_of, two_class_diagrams
+from fedretina.report.sections.flow import flow
 from fedretina.report.sections.sites import withheld_in_words
 from fedretina.report.words import FIGURES, MODALITIES, counted, listed, sentence, spoken
 
@@ -60,7 +61,12 @@ def comparison_page(folder: Path, metrics: Json) -> Page:
         summary=_summary(compared, metrics),
         warnings=metrics.get("warnings", ()),
         private=[FILE_NAMES] * bool(files.blocks),
-        sections=[*(part(compared) for part in parts), _cards(compared, metrics), files],
+        sections=[
+            *(part(compared) for part in parts),
+            flow(metrics),
+            _cards(compared, metrics),
+            files,
+        ],
     )
 
 
@@ -117,6 +123,8 @@ def _figures(compared: _Compared) -> Section:
         "Small figures are 95% intervals; those of the difference are paired by patient. A model "
         "is called better if that whole interval lies on its side of zero."
     )
+    if paired["first"].get("prevalence") is not None:
+        caption += f" PPV and NPV hold at a prevalence of {prevalence(paired['first'])}."
     table = Table("differences", caption, ["Figure", first, second, "Difference", "Better"], rows)
     return Section("The differences", [table, _plot(compared)])
 
@@ -199,10 +207,10 @@ def _curves(compared: _Compared) -> Section:
 def _cards(compared: _Compared, metrics: Json) -> Section:
     blocks: list[Block] = [card.RESEARCH_USE]
     for name, model in zip(compared.names, compared.cards, strict=True):
-        threshold = (
-            "none; the likeliest class" if model.threshold is None else f"{model.threshold:.3g}"
-        )
-        facts = [*card.description(model), ("Threshold", threshold), *card.identity(model)]
+        decides = [
+            ("Threshold", referring.rule) for referring in [Referring(model)] if referring.classes
+        ]
+        facts = [*card.description(model), *decides, *card.identity(model)]
         blocks.append(Facts(name, facts))
     sites = list(compared.paired["sites"])
     test = [("Data sets", listed(sites)), *card.of_scoring(metrics)]

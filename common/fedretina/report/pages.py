@@ -54,7 +54,7 @@ def page_of(folder: Path) -> Page:
 
 def _result_page(result: Result) -> Page:
     image, files = sample(result), findings(result.folder)
-    parts = (flow, labels, *(_OF_A_TEST if result.test else ()), learning, model_card)
+    parts = (labels, *(_OF_A_TEST if result.test else ()), learning, model_card)
     private = {"one of the test images": image, FILE_NAMES: files}
     model = result.card.backbone.architecture.name
     modality = MODALITIES[result.card.pipeline.modality]
@@ -66,7 +66,13 @@ def _result_page(result: Result) -> Page:
         tested_on=result.test_images,
         warnings=result.metrics.get("warnings", ()),
         private=[what for what, section in private.items() if section.blocks],
-        sections=[image, by_shift(result), *(part(result) for part in parts), files],
+        sections=[
+            image,
+            by_shift(result),
+            flow(result.metrics),
+            *(part(result) for part in parts),
+            files,
+        ],
     )
 
 
@@ -96,9 +102,9 @@ def _summary(result: Result) -> list[str]:
     if result.shifts:
         return [*shift_verdicts(result), _performance(result, f"{images} left unaltered")]
     sentences = [
+        _agreement_on_grades(result, images),
         _performance(result, images),
         simulation_in_words(result),
-        _agreement_on_grades(result),
         _weakest_class(result),
         *referral_verdicts(result),
         _baseline(result),
@@ -107,19 +113,16 @@ def _summary(result: Result) -> list[str]:
     return [sentence for sentence in sentences if sentence]
 
 
-def _agreement_on_grades(result: Result) -> str | None:
+def _agreement_on_grades(result: Result, images: str) -> str | None:
     if result.test.get("kappa") is None:
         return None
-    return (
-        "Its grades agree with the labels with a quadratic kappa of "
-        f"{estimate(result.test, 'kappa')}. Kappa counts a miss by two grades four times as "
-        "heavily as a miss by one."
-    )
+    kappa = estimate(result.test, "kappa")
+    return f"On {images}, the model's grades agree with the labels at a quadratic kappa of {kappa}."
 
 
 def _tiles(result: Result) -> list[Tile]:
     meanings = {
-        "kappa": "Agreement with the labelled grades: 0 is chance, 1 is perfect.",
+        "kappa": "Agreement on grades, where far misses count most: 0 is chance, 1 is perfect.",
         "accuracy": "Images given the right class.",
         "balanced_accuracy": "The same, with every class counting equally.",
         "sensitivity": f"Images of class {result.classes[1]} that were found.",

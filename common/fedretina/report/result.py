@@ -116,6 +116,11 @@ class Result:
         return partition if dealt else None
 
     @property
+    def tested_on_another_mix(self) -> bool:
+        """A partition skews the training images only. Test patients are dealt at random."""
+        return self.dealt_by not in (None, "iid")
+
+    @property
     def referring(self) -> Referring:
         return Referring(self.card)
 

@@ -37,10 +37,12 @@ _FOLDERS = re.compile(
 )
 
 
+def within_a_sentence(text: str) -> str:
+    return text if text[:2].isupper() else text[:1].lower() + text[1:]
+
+
 def spoken(key: str) -> str:
-    """A figure's name within a sentence."""
-    name = FIGURES[key]
-    return name if name.isupper() else name[0].lower() + name[1:]
+    return within_a_sentence(FIGURES[key])
 
 
 def change_in(key: str) -> str:

@@ -8,9 +8,10 @@ import pytest
 
 from fedretina.core.progress import silent
 from fedretina.report import write_report
-from fedretina.settings.commands import RobustnessSettings
+from fedretina.settings.commands import RobustnessSettings, Scoring
 from fedretina.settings.study import HeterogeneityGrid, RobustnessGrid
 from fedretina_simulation import api, robustness
+from fedretina_simulation.evaluation import evaluate
 from fedretina_simulation.runners import in_this_process
 from fedretina_simulation.studies import folder
 from fedretina_simulation.studies.heterogeneity import heterogeneity_cells, study_heterogeneity
@@ -89,6 +90,23 @@ def dealt(oct_sites, tmp_path_factory):
     run = federate(tmp_path_factory.mktemp("dealt"), oct_sites[1:2], **options)
     write_report(run)
     return run
+
+
+@pytest.fixture(scope="session")
+def graded(fundus_sites, tmp_path_factory):
+    """Five grades, with an operating point and subgroups."""
+    options = {"task": "dr-grade", "strategy": "oneshot", "val_fraction": 0.2, "test_fraction": 0.5}
+    options |= {"target_sensitivity": 0.5, "prevalence": 0.1, "group_by": "camera", "min_group": 3}
+    run = federate(tmp_path_factory.mktemp("graded"), fundus_sites[:2], **options)
+    write_report(run)
+    return run
+
+
+@pytest.fixture(scope="session")
+def evaluated(fundus_run, fundus_sites, tmp_path_factory):
+    out = tmp_path_factory.mktemp("evaluated") / "result"
+    evaluate(fundus_run, fundus_sites, out, Scoring())
+    return out
 
 
 @pytest.fixture(scope="session")

@@ -28,7 +28,7 @@ FLAWS = Path(__file__).with_name("flaws.js").read_text()
 # The last is what A4 leaves between the page's margins.
 SIZES = [(360, "screen"), (390, "screen"), (1280, "screen"), (673, "print")]
 KINDS = [
-    *("federated", "dealt", "oddly_named", "audited"),
+    *("federated", "dealt", "oddly_named", "graded", "evaluated", "audited"),
     *("heterogeneity_study", "robustness_study", "validation_study"),
 ]
 

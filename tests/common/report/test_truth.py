@@ -1,6 +1,7 @@
 """A page says what was compared and what was used, and nothing of the machine."""
 
 import json
+import re
 import shutil
 import tomllib
 
@@ -11,6 +12,7 @@ import pytest
 from fedretina.report import write_report
 from fedretina.report.estimates import Estimate
 from fedretina.report.words import without_paths
+from fedretina_cli.results import show_result
 from local import metrics
 from report_pages import facts, shown, source_of, store, table, text_of
 
@@ -75,7 +77,7 @@ def test_the_card_says_what_the_model_was_made_of(fundus_run, copy_of, released)
     assert card["Data sets"] == "city"
     assert "ICDR grade 2 and above" in card["Referable means"]
     assert "chosen on validation patients, for the highest sum" in card["Threshold"]
-    assert card["Pretrained weights"] in ("resnet18", "resnet18.a1_in1k")
+    assert card["Pretrained weights"] == ("resnet18" if released else "resnet18.a1_in1k")
     assert card["Date of training"] == ("not recorded" if released else result["date"])
     assert (card["test-fraction"], card["val-fraction"], card["strategy"]) == (
         "0.2",
@@ -144,6 +146,18 @@ def test_robustness_gives_missed_cases_false_alarms_and_signed_changes(audited, 
     saved = {n: table(folder, n).set_index(["Fault", "Severity"]) for n in ("errors", "drops")}
     assert list(saved["errors"].loc["blur", 3]) == [1, 20, -8, 14, 1]
     assert saved["drops"].loc["blur", 3]["Sensitivity drop, points"] == -0.125
+
+
+def test_the_terminal_is_as_careful_as_the_page(dealt, federated, audited, capsys):
+    printed = []
+    for folder in (dealt, federated, audited):
+        show_result(folder)
+        printed.append(" ".join(re.sub("[│|]", " ", capsys.readouterr().out).split()))
+    assert ["not like for like" in text for text in printed] == [True, False, False]
+    blur = metrics(audited)["shifts"]["blur"]
+    (_, alarms), (missed, _) = blur["confusion"]
+    assert f"blur {missed} {alarms} " in printed[2].partition("missed cases false alarms")[2]
+    assert "drop" not in printed[2]
 
 
 @pytest.mark.parametrize(

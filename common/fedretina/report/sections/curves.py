@@ -1,6 +1,7 @@
 """ROC and reliability diagrams, and how well the probabilities are calibrated."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,11 +29,11 @@ ABOUT_RELIABILITY = (
 )
 _TITLE = "ROC and calibration"
 _SIDE = 180
-_IDEALS = {
-    "calibration_slope": "1. Below it, the probabilities are too extreme; above it, too timid.",
-    "calibration_intercept": "0. Below it, they are too high on the whole; above it, too low.",
-    "ece_sweep": "0. It is the mean gap between stated and observed.",
-    "brier": "0. It is the mean squared error of the probability.",
+_MEANINGS = {
+    "calibration_slope": "Ideally 1. Below, the probabilities are too extreme; above, too timid.",
+    "calibration_intercept": "Ideally 0. Below, they are too high on the whole; above, too low.",
+    "ece_sweep": "The mean gap between stated and observed. Ideally 0.",
+    "brier": "The mean squared error of the probability. Ideally 0.",
 }
 
 
@@ -57,8 +58,9 @@ def diagrams(result: Result) -> Section:
         panels = [_roc(by_class), _reliability(named)]
         blocks = [Plot("roc-and-reliability", caption, panels)]
         if "curves" in result.referral:
-            about = "Here the question is only whether an image needs referral."
-            blocks.append(two_class_diagrams("referral", about, {"": result.referral}))
+            plot = two_class_diagrams("referral", "", {"": result.referral})
+            caption = "The same, where the question is only whether an image needs referral."
+            blocks.append(replace(plot, caption=caption))
     return Section(_TITLE, [*blocks, *_calibration(result), *points_of("Shift", views)])
 
 
@@ -72,17 +74,21 @@ def two_class_diagrams(name: str, about: str, views: Mapping[str, Json]) -> Plot
         for title, view in views.items()
     }
     caption = f"{ABOUT_ROC} {ABOUT_RELIABILITY} {about}".strip()
-    return Plot(name, caption, [_roc(curves), _reliability(views)])
+    panels = [_roc(curves), _reliability(views)]
+    return Plot(name, caption, [replace(p, title=f"{p.title} for referral") for p in panels])
 
 
 def _calibration(result: Result) -> list[Block]:
     if "calibration_slope" not in result.referral:
         return []
     rows: list[list[Cell]] = [
-        [FIGURES[key], estimate(result.referral, key), ideal] for key, ideal in _IDEALS.items()
+        [FIGURES[key], estimate(result.referral, key), text] for key, text in _MEANINGS.items()
     ]
-    caption = f"How far the probability of needing referral can be believed. {INTERVALS}"
-    return [Table("calibration", caption, ["Figure", "Value", "Ideal"], rows)]
+    caption = (
+        "How far the probability of needing referral can be believed, at these images' own "
+        f"prevalence. {INTERVALS}"
+    )
+    return [Table("calibration", caption, ["Figure", "Value", "Meaning"], rows)]
 
 
 def points_of(title: str, views: Mapping[str, Json], prefix: str = "") -> list[Block]:

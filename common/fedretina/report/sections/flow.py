@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 from fedretina.metrics.figures import Json
 from fedretina.report import charts
 from fedretina.report.blocks import Cell, Panel, Plot, Section, Table
-from fedretina.report.result import Result
 from fedretina.report.widths import wrapped
-from fedretina.report.words import SPLITS, counted
+from fedretina.report.words import SPLITS, counted, within_a_sentence
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,22 +21,20 @@ _ASIDE = 0.2
 Box = tuple[float, Sequence[str]]
 
 
-def flow(result: Result) -> Section:
-    if not (steps := result.metrics.get("flow")):
+def flow(metrics: Json) -> Section:
+    if not (steps := metrics.get("flow")):
         return Section(_TITLE, [])
-    exclusions = [each for each in steps["exclusions"] if each["n"]]
+    exclusions = [e | {"meaning": within_a_sentence(e["meaning"])} for e in steps["exclusions"]]
     splits = [split for split in SPLITS if steps["images"].get(split)]
     analysed = sum(steps["images"].values())
     rows: list[list[Cell]] = [["Files found", steps["files"], None]]
     if steps["extra_frames"]:
         rows.append(["Further frames of volumes", steps["extra_frames"], None])
-    rows += [[f"Left out: {each['meaning']}", each["n"], None] for each in exclusions]
+    rows += [[f"Excluded: {each['meaning']}", each["n"], None] for each in exclusions]
     rows.append(["Analysed", analysed, None])
     rows += [[f"{SPLITS[s]} set", steps["images"][s], steps["patients"][s]] for s in splits]
-    caption = (
-        f"{'Every reason for leaving an image out' if exclusions else 'No image was left out'}. An "
-        "image that names no patient counts as a patient of its own."
-    )
+    caption = "No image was excluded. " * (not exclusions)
+    caption += "An image that names no patient counts as a patient of its own."
     diagram = _diagram(_boxes(steps, exclusions, splits))
     return Section(
         _TITLE,
@@ -52,7 +49,7 @@ def _boxes(steps: Json, exclusions: Sequence[Json], splits: Sequence[str]) -> li
     found = [f"{counted(steps['files'], 'file')} found"]
     if steps["extra_frames"]:
         found.append(f"with {counted(steps['extra_frames'], 'further frame')}")
-    left_out = [f"{sum(each['n'] for each in exclusions):,} left out"]
+    left_out = [f"{sum(each['n'] for each in exclusions):,} excluded"]
     left_out += [f"{each['n']:,}: {each['meaning']}" for each in exclusions]
     analysed = [f"{counted(sum(steps['images'].values()), 'image')} analysed"]
     analysed += [

@@ -23,7 +23,7 @@ def joining_verdict(result: Result) -> str | None:
     if gain.too_few:
         return f"There are {TOO_FEW} to tell whether joining was worth it."
     right = estimate(alone, "accuracy").text
-    if _tested_on_another_mix(result):
+    if result.tested_on_another_mix:
         like = ""
         if own_mix := _on_own_mix(_compared(result)):
             _, _, shared, own, _ = own_mix[-1]
@@ -47,11 +47,6 @@ def joining_verdict(result: Result) -> str | None:
     )
 
 
-def _tested_on_another_mix(result: Result) -> bool:
-    """A partition skews the training images only. Test patients are dealt at random."""
-    return result.dealt_by not in (None, "iid")
-
-
 def _compared(result: Result) -> dict[str, Json]:
     return {name: site for name, site in result.sites.items() if site["alone"]}
 
@@ -59,7 +54,7 @@ def _compared(result: Result) -> dict[str, Json]:
 def joining(result: Result) -> Section:
     if not (pooled := result.metrics.get("alone")):
         return Section(_TITLE, [])
-    compared, unlike = _compared(result), _tested_on_another_mix(result)
+    compared, unlike = _compared(result), result.tested_on_another_mix
     pairs = [(name, site["accuracy"], site["alone"]) for name, site in compared.items()]
     if len(pairs) > 1 or result.withholding:
         # Not the pooled test accuracy: a site without a model of its own is on neither side.

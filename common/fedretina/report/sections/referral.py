@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedretina.core.records import Array
+from fedretina.metrics.decision import REFERRAL_CLASSES
 from fedretina.metrics.figures import Json
 from fedretina.report import charts
 from fedretina.report.blocks import Block, Cell, Mark, Panel, Plot, Section, Table
@@ -26,26 +27,22 @@ _MEANINGS = {
     "missed_per_1000": "Images that need referral and get none, of 1,000 screened.",
 }
 _UNITS = {"eyes": "Eye", "patients": "Patient"}
+_ANOTHER_PREVALENCE = 0.02
 _BY_UNIT = ("sensitivity", "specificity", "ppv", "npv", "auc")
-_SIDES = ("no referral", "referral")
 
 
 def threshold_in_words(result: Result) -> str:
     """What decides a referral, and how that came about. Empty if no class needs one."""
-    threshold, classes = result.card.threshold, result.referring.classes
-    if not classes:
-        return ""
-    named = listed(classes, "or")
-    if threshold is None:
-        return f"There is no threshold: an image is referred if its likeliest class is {named}."
-    rule = f"An image is referred if its probability of being {named} is {threshold:.3g} or more."
+    referring = result.referring
+    if result.card.threshold is None:
+        return referring.rule if referring.classes else ""
     reached = [
         f"{key} was {Estimate(value, unit='share')}"
         for key in ("sensitivity", "specificity")
         if (value := result.origin.get(f"validation_{key}")) is not None
     ]
     there = f" On the validation images, {listed(reached)}." * bool(reached)
-    return f"{rule} That threshold was {how_chosen(result)}.{there}"
+    return f"{referring.rule} That threshold was {how_chosen(result)}.{there}"
 
 
 def how_chosen(result: Result) -> str:
@@ -76,6 +73,13 @@ def referral_verdicts(result: Result) -> list[str]:
         return []
     if not result.binary:
         sentences.append(f"As a test for referral, {_found(referral, 'images')}.")
+    rule = result.metrics.get("referral") or {}
+    if (target := rule.get("target")) is not None:
+        key = rule["rule"].removeprefix("target-")
+        sentences.append(
+            f"Its threshold was chosen for a {key} of {100 * target:g}%. On these images, the "
+            f"{key} {'reached' if referral[key] >= target else 'fell short of'} that."
+        )
     if (patients := result.test.get("patients")) and patients["n"] < result.test["n"]:
         among = counted(patients["n"], "patient")
         if patients["sensitivity"] is not None and patients["specificity"] is not None:
@@ -98,7 +102,7 @@ def operating_point(result: Result) -> Section:
     title, referral = "The operating point", result.referral
     if not result.referring.classes:
         return Section(title, [])
-    meaning = sentence(f"an image needs referral if it is labelled as {result.referring.meaning}")
+    meaning = sentence(f"referable means {result.referring.meaning}")
     blocks: list[Block] = [f"{meaning} {threshold_in_words(result)}"]
     if referral.get("prevalence") is not None:
         rows: list[list[Cell]] = [
@@ -112,7 +116,7 @@ def operating_point(result: Result) -> Section:
         blocks.append(Table("operating-point", caption, ["Figure", "Value", "Meaning"], rows))
     if referral and not result.binary:
         caption = "The images, by whether they needed referral and whether they got it."
-        blocks.append(confusion_table("referral", caption, _SIDES, referral["confusion"]))
+        blocks.append(confusion_table("referral", caption, REFERRAL_CLASSES, referral["confusion"]))
     return Section(title, blocks)
 
 
@@ -166,8 +170,15 @@ def decision_blocks(name: str, referral: Json) -> list[Block]:
         "Net benefit is the true referrals per image, less the false ones weighted by the odds of "
         "the threshold probability: the risk at which a referral is just worth making. At 10%, one "
         "case found is worth nine false alarms. Referring from that probability on helps where the "
-        "model's curve lies above both others. The curve has no interval."
+        "model's curve lies above both others. The curves hold at a prevalence of "
+        f"{prevalence(referral)}, and have no intervals."
     )
+    observed = sum(referral["confusion"][1]) / referral["n"]
+    if abs(referral["prevalence"] - observed) > _ANOTHER_PREVALENCE:
+        caption += (
+            f" Among these images it is {observed:.1%}. The model's probabilities are taken as "
+            "they are, so its curve also suffers if they do not suit the stated prevalence."
+        )
     plot = Plot(name, caption, [_net_benefit(*np.array(columns, float))])
     return [plot, Table(name, "", header, rows, shown=False)]
 

@@ -83,7 +83,7 @@ def by_shift(result: Result) -> Section:
         _plot(ladders, keys),
         *_tables(
             "changes",
-            "With the fault less without it, on the same patients. Below zero is worse, except for "
+            "Changes from unaltered images, on the same patients. Below zero is worse, except for "
             "the calibration error. AUC can hold while the rest fall: the model still ranks the "
             "images well, but its scores have moved, and its threshold no longer fits. "
             + INTERVALS,

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+from fedretina.core.errors import how_many
 from fedretina.metrics.figures import Json
 from fedretina.report import charts
 from fedretina.report.blocks import Block, Cell, Plot, Section, Table
 from fedretina.report.estimates import change, estimate
 from fedretina.report.result import Result
-from fedretina.report.words import FIGURES, change_in, counted, listed, shift_name
+from fedretina.report.words import FIGURES, change_in, listed, shift_name
 
 _ALL = "All images"
 
@@ -66,14 +67,16 @@ def by_group(result: Result) -> Section:
 
 
 def _left_out(column: str, images: int, *, shown: bool) -> list[str]:
-    why = "is blank, or their group has too few patients at their site and is withheld"
-    if not shown:
-        return [f"No group is shown by {column}. For all test images it {why}."]
+    if shown and not images:
+        return []
+    opening = how_many(images, "test image[s] [is|are] in no group below")
     return [
-        f"By {column}, {counted(images, 'test image')} {'is' if images == 1 else 'are'} in no "
-        f"group below: for such images it {why}. Each site withholds by itself, so a group that is "
-        "shown may lack some sites' patients."
-    ] * bool(images)
+        f"By {column}, {opening if shown else 'no group can be shown'}. An image is left out if "
+        "that column is blank, or if its site withholds its group, which would reveal the figures "
+        "of too few patients."
+        + " Each site decides by itself, so a group may lack some sites' patients."
+        * shown
+    ]
 
 
 def _forest(result: Result, name: str, column: str, parts: Mapping[str, Json]) -> Plot:
