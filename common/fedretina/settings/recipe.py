@@ -27,7 +27,7 @@ from fedretina.settings.pipeline import (
     input_size,
 )
 from fedretina.settings.strategies import STRATEGIES, Needs, needs_of
-from fedretina.settings.tasks import TASKS
+from fedretina.settings.tasks import TASKS, are_ordered
 
 DEPLOYED_MIN_PATIENTS = 5
 
@@ -120,7 +120,10 @@ class Recipe(Splitting):
         "blocks", description="What the head sees: several blocks, or the final one."
     )
     standardize: bool = Field(True, description="Scale each feature to mean 0 and s.d. 1.")
-    balance: bool = Field(True, description="Weight the classes equally, whatever their size.")
+    balance: bool = Field(
+        default_factory=lambda given: not are_ordered(given["classes"]),
+        description="Weight the classes equally, whatever their size. Default: on, but for grades.",
+    )
     calibrate: bool = Field(True, description="Fit a temperature on the validation patients.")
     harden: bool = Field(False, description="Train on a copy of each image per shift, too.")
     copies: Whole = Field(
