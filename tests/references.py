@@ -89,11 +89,12 @@ def assert_by_image_eye_and_patient(got, table, prevalence=None):
     patient = [key for key in ("site", "patient") if key in table]
     units = {"eyes": worst(table, *patient, "eye"), "patients": worst(table, *patient)}
     assert_referral(got.get("referral", got), table, prevalence)
-    for name, rows in units.items():
-        if len(rows):
-            assert_referral(got[name], rows, prevalence)
-        else:
-            assert got[name] is None
     if "kappa" in got:
-        found = [each["kappa"] for each in (got, *(got[name] for name in units))]
-        assert found == pytest.approx([kappa(rows) for rows in (table, *units.values())])
+        assert got["kappa"] == pytest.approx(kappa(table))
+    for name, rows in units.items():
+        if not len(rows):
+            assert got[name] is None
+            continue
+        assert_referral(got[name], rows, prevalence)
+        if "kappa" in got:
+            assert got[name]["kappa"] == pytest.approx(kappa(rows))

@@ -72,7 +72,7 @@ def _show_referral(metrics: Json) -> None:
     rule = (
         "by the predicted class" if threshold is None else f"from a probability of {threshold:.4g}"
     )
-    say(f"Referral for {' or '.join(about['classes'])}, {rule}:")
+    say(f"Referral ({', '.join(about['classes'])}), {rule}:")
     units = {"images": images, "eyes": test.get("eyes"), "patients": test.get("patients")}
     rows = [
         [unit, str(each["n"]), *(with_interval(each, key) for key in _RATES)]

@@ -120,7 +120,7 @@ def agreed_groups(named: Iterable[Iterable[str]]) -> tuple[str, ...]:
     names = sorted({name for site in named for name in site})
     if len(names) > MOST_MASKED_GROUPS:
         raise InputError(
-            f"--group-by gives {len(names)} groups, and a masked test holds {MOST_MASKED_GROUPS}. "
+            f"--group-by gives {len(names)} groups, and a masked run holds {MOST_MASKED_GROUPS}. "
             "Raise --min-group, or choose another column."
         )
     return tuple(names)
