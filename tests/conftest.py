@@ -128,3 +128,28 @@ def fundus_run(fundus_sites, tmp_path_factory):
         run,
     )
     return run
+
+
+@pytest.fixture(scope="session")
+def hospitals(fundus_sites, tmp_path_factory):
+    """Three folders of synthetic photographs, each with both classes."""
+    from fedretina.synthetic.fundus_folder import write_fundus_folder
+
+    hill = tmp_path_factory.mktemp("third") / "hill"
+    write_fundus_folder(hill, 12, seed=1, first_patient=400, referable_share=0.5)
+    return [*fundus_sites[:2], hill]
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Options for a ResNet of 2 MB. Hashing and copying a real one is most of a short run."""
+    import safetensors.torch
+    import timm
+    import torch
+
+    path = tmp_path_factory.mktemp("tiny") / "weights.safetensors"
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        body = timm.create_model("test_resnet", zero_init_last=False)
+    safetensors.torch.save_file(body.state_dict(), path)
+    return {"model": "test_resnet", "weights": path}

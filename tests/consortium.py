@@ -7,8 +7,10 @@ from fedretina.core.progress import silent
 from fedretina.protocol.envelope import Envelope
 from fedretina.protocol.requests.masked import Masked
 from fedretina.report import write_report
+from fedretina.results.comparison import Contest
 from fedretina.results.folder import resumable
 from fedretina.settings.commands import RobustnessSettings
+from fedretina.settings.comparing import EvaluatingAtSites, ScoringAtSites
 from fedretina.settings.federation import Endpoint, OwnCertificate
 from fedretina.settings.policy import Policy
 from fedretina.settings.run import compose
@@ -18,6 +20,7 @@ from fedretina_server.coordinator import coordinate
 from fedretina_server.deployment.folder import FederationFolder
 from fedretina_server.levels import Federation
 from fedretina_server.robustness import coordinate_robustness
+from fedretina_server.scoring import coordinate_comparison, coordinate_evaluation
 
 
 @dataclass
@@ -79,6 +82,19 @@ class Consortium:
         with resumable(self.root / name) as workspace:
             coordinate_robustness(run, settings, self, workspace, silent, self.federation)
         write_report(self.root / name)
+        return self.root / name
+
+    def evaluate(self, run, name="evaluation", **options):
+        settings = EvaluatingAtSites(clients=len(self.sites), **options)
+        with resumable(self.root / name) as workspace:
+            coordinate_evaluation(run, settings, self, workspace, silent, self.federation)
+        return self.root / name
+
+    def compare(self, first, second, name="comparison", **options):
+        settings = ScoringAtSites(clients=len(self.sites), **options)
+        with resumable(self.root / name) as workspace:
+            contest = Contest.open(first, second, settings)
+            coordinate_comparison(contest, settings, self, workspace, silent, self.federation)
         return self.root / name
 
     def ask(self, name, request, run_id):

@@ -14,6 +14,7 @@ from deployed import FEDRETINA, SITES, Processes
 from flower import wait_until
 
 GUIDE = Path(__file__).parents[1] / "docs" / "deployment.md"
+STUDY = GUIDE.with_name("study.md")
 
 
 def commands(text):
@@ -25,6 +26,26 @@ def documented(name):
     """The Python file of that name, as the manual gives it."""
     pages = "".join(page.read_text(encoding="utf-8") for page in GUIDE.parent.glob("*.md"))
     return re.search(rf"```python\n(# {name}\n.*?)```", pages, re.DOTALL)[1]
+
+
+def study_section(title):
+    """The commands of a part of docs/study.md, as lists of arguments."""
+    text = STUDY.read_text(encoding="utf-8").split(f"\n## {title}\n")[1].split("\n## ")[0]
+    return [shlex.split(line)[1:] for line in commands(text)]
+
+
+def write_plan(folder, model):
+    """That page's plan, with a small backbone and groups small enough for a few patients."""
+    plan = re.search(r"```toml\n(.*?)```", STUDY.read_text(encoding="utf-8"), re.DOTALL)[1]
+    plan += "min-group = 2\n"
+    (folder / "plan.toml").write_text(plan + "".join(f"{k} = '{v}'\n" for k, v in model.items()))
+
+
+def missing_from_paper(folder):
+    """The files that the page promises, and that are not there."""
+    named = re.findall(r"`(paper/\S+\.\w+)`", STUDY.read_text(encoding="utf-8"))
+    assert len(named) > 10
+    return [name for name in named if not (folder / name).is_file()]
 
 
 def follow(root):

@@ -9,9 +9,11 @@ import typer
 
 from fedretina.core.progress import note
 from fedretina.settings.commands import RobustnessSettings
+from fedretina.settings.comparing import EvaluatingAtSites, ScoringAtSites
 from fedretina.settings.federation import OwnCertificate, Setup
 from fedretina.settings.fields import validated
 from fedretina.settings.run import LOCAL_ONLY, Settings
+from fedretina_cli.comparison import First, Second, show_comparison
 from fedretina_cli.options import (
     Config,
     Given,
@@ -181,6 +183,48 @@ def train(
             progress=progress,
         )
     show_result(out)
+
+
+@runs.command()
+@settings_options(EvaluatingAtSites, without=_NOT_ASKED | {"reply_timeout"})
+def evaluate(
+    given: Given,
+    run: Run,
+    out: Out,
+    folder: Folder = FOLDER,
+    sites: ScoringSites = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score a trained model on the sites' patients, less those whom it was fitted on."""
+    from fedretina_cli.results import show_result
+    from fedretina_server.deployment.runs import evaluate, scoring_roster
+
+    federation = _open(folder)
+    roster = scoring_roster(federation, sites)
+    with progress_bars() as progress:
+        evaluate(federation, roster, given, run, out, overwrite=overwrite, progress=progress)
+    show_result(out)
+
+
+@runs.command()
+@settings_options(ScoringAtSites, without=_NOT_ASKED | {"reply_timeout"})
+def compare(
+    given: Given,
+    first: First,
+    second: Second,
+    out: Out,
+    folder: Folder = FOLDER,
+    sites: ScoringSites = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score two models on the same patients at the sites, and give the paired differences."""
+    from fedretina_server.deployment.runs import compare, scoring_roster
+
+    federation = _open(folder)
+    roster, models = scoring_roster(federation, sites), (first, second)
+    with progress_bars() as progress:
+        compare(federation, roster, given, models, out, overwrite=overwrite, progress=progress)
+    show_comparison(out)
 
 
 @runs.command()

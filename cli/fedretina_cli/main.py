@@ -12,7 +12,17 @@ import typer
 from fedretina.core.errors import InputError, RunError
 from fedretina.core.offline import FLOWER_ENVIRONMENT
 from fedretina.core.plugins import load_plugins
-from fedretina_cli import federation, fetch, inspection, interchange, scoring, site, study, training
+from fedretina_cli import (
+    comparison,
+    federation,
+    fetch,
+    inspection,
+    interchange,
+    scoring,
+    site,
+    study,
+    training,
+)
 from fedretina_cli.terminal import complain
 
 app = typer.Typer(
@@ -24,6 +34,7 @@ app = typer.Typer(
 app.add_typer(training.commands)
 app.add_typer(inspection.commands)
 app.add_typer(scoring.commands)
+app.add_typer(comparison.commands)
 app.add_typer(interchange.commands)
 app.add_typer(study.commands, name="study")
 app.add_typer(fetch.commands, name="fetch")

@@ -12,12 +12,14 @@ from typing import NamedTuple
 from fedretina.core.errors import how_many
 from fedretina.core.progress import Progress, silent
 from fedretina.data.dataset import read_dataset, usable_manifest
+from fedretina.data.duplicates import with_findings
 from fedretina.data.manifest import Entry, Finding, Manifest
 from fedretina.data.signatures import BLANK, copies, signatures_of
 from fedretina.data.splits import UNNAMED
 from fedretina.features.refusals import with_ungradable_listed
 from fedretina.imaging.picture import Picture
 from fedretina.learning.model import ModelCard
+from fedretina.protocol.sent_models import NO_RECORD
 from fedretina.results.tables import SplitRow, write_split
 from fedretina.settings.reading import Reading
 from fedretina.settings.recipe import Splitting
@@ -78,9 +80,8 @@ def unseen_images(
     )
     record = find_record(card, run, progress)
     if not record.sources:
-        note = "Nothing here tells which images the model was fitted on, so none was left out."
         notes = dataset.flaws.with_fates(manifest.notes, manifest.entries)
-        return _with_findings(manifest.replace(notes=notes), [Finding(note)]), 0
+        return with_findings(manifest.replace(notes=notes), [Finding(NO_RECORD)]), 0
 
     images = [_Image(e.picture, _id(e.patient), card.classes[e.label]) for e in manifest.entries]
     matches = _matches(images, record, progress)
@@ -120,15 +121,8 @@ def unseen_images(
     known = {match.image.patient for match in matches if not match.blank}
     doubts = _doubts([e for e in unseen if _id(e.patient) not in known], record, fitted)
     manifest = manifest.replace(notes=dataset.flaws.with_fates(manifest.notes, unseen))
-    result = _with_findings(manifest, [*findings, *map(Finding, doubts)])
+    result = with_findings(manifest, [*findings, *map(Finding, doubts)])
     return result.keeping(unseen, "seen"), len(manifest.entries) - len(unseen)
-
-
-def _with_findings(manifest: Manifest, findings: Sequence[Finding]) -> Manifest:
-    return manifest.replace(
-        notes=(*manifest.notes, *(finding.note for finding in findings)),
-        details=(*manifest.details, *(line for finding in findings for line in finding.details)),
-    )
 
 
 def _matches(images: Sequence[_Image], record: RunRecord, progress: Progress) -> list[_Match]:

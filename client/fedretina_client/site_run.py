@@ -35,6 +35,7 @@ from fedretina.protocol.envelope import Envelope, wire_name
 from fedretina.protocol.failures import BadRequestError, Failure, RefusedError, Rule
 from fedretina.protocol.keys import write_secret
 from fedretina.protocol.request import REQUESTS, Request
+from fedretina.results.comparison import ComparisonMetrics
 from fedretina.results.documents import Metrics, Referral
 from fedretina.results.model_file import open_model, write_model
 from fedretina.results.warnings import about_test
@@ -242,7 +243,8 @@ class RunAtSite:
 
     def keep_results(self, card: ModelCard, notes: Sequence[str], **fields: Any) -> None:
         if self.site.results:
-            Metrics.of_model(card, notes, **fields).write(self.site.results / self.run_id)
+            document = ComparisonMetrics if "comparison" in fields else Metrics
+            document.of_model(card, notes, **fields).write(self.site.results / self.run_id)
 
     def _memory(self, round_number: int) -> Path:
         return self.folder / f"memory-{round_number}.safetensors"

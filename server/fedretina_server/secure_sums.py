@@ -6,14 +6,17 @@ from typing import Any, Protocol
 from pydantic import ValidationError
 
 from fedretina.core.errors import RunError
+from fedretina.core.records import Record
 from fedretina.metrics.figures import Json
 from fedretina.privacy.dense import from_vector, zero_vector
 from fedretina.protocol.agreement import Agreement, Terms, is_sealed
 from fedretina.protocol.failures import UnsafeSumError
 from fedretina.protocol.request import Dimensions, Reply, Request, SumRequest, Total
+from fedretina.protocol.requests.compare import Compare
 from fedretina.protocol.requests.confirm import Confirm
 from fedretina.protocol.requests.masked import Masked, MaskedSum, checksum_of
 from fedretina.protocol.requests.offer_key import OfferKey
+from fedretina.results.comparison import Paired
 from fedretina.results.documents import Privacy, Subset
 
 
@@ -56,14 +59,17 @@ class Attempt:
             zero_vector(zero, request.grid),
             agreement.asking(number, masked.request_hash),
         )
+        document = Paired if isinstance(request, Compare) else Subset
         for name, reply in replies.items():
-            if problem := self._problem(name, reply, digest, len(total.memory)):
+            if problem := self._problem(name, reply, digest, len(total.memory), document):
                 raise RunError(f"Site {name!r} sent a reply that was rejected: {problem}.")
             total.add(reply.payload)
         figures = {name: reply.figures or {} for name, reply in replies.items()}
         return from_vector(total, zero, request.grid, len(replies)), figures
 
-    def _problem(self, name: str, reply: MaskedSum, digest: bytes, length: int) -> str | None:
+    def _problem(
+        self, name: str, reply: MaskedSum, digest: bytes, length: int, document: type[Record]
+    ) -> str | None:
         checksum = checksum_of(reply.payload, digest)
         signed = is_sealed(self.terms.roster[name], checksum, reply.signature)
         if reply.checksum != checksum.hex() or not signed:
@@ -72,7 +78,7 @@ class Attempt:
             return "it has the wrong length; compare the versions"
         try:
             if reply.figures is not None:
-                Subset.model_validate(reply.figures)
+                document.model_validate(reply.figures)
         except ValidationError:
             return "its figures cannot be read"
         return None

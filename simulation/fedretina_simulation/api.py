@@ -1,8 +1,9 @@
-"""The commands that run on one machine, for notebooks. Most return their `metrics.json`.
+"""The commands that train and score, for notebooks. Most return their `metrics.json`.
 
 Their keyword arguments are the commands' options, with underscores for hyphens.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -10,17 +11,31 @@ from typing import Any
 
 import pandas as pd
 
+from fedretina.core.offline import FLOWER_ENVIRONMENT
 from fedretina.core.plugins import load_plugins
+from fedretina.core.progress import silent
 from fedretina.results.documents import read_metrics
-from fedretina.settings.commands import RobustnessSettings
+from fedretina.settings.commands import RobustnessSettings, Scoring
+from fedretina.settings.comparing import Comparing
 from fedretina.settings.fields import validated
 from fedretina.settings.run import Settings, compose
 from fedretina_server.strategies.fedavg import FedAvg, FedProx
-from fedretina_simulation import local_runs
+from fedretina_simulation import comparison, evaluation, local_runs
 from fedretina_simulation.robustness import robustness as run_robustness
 from fedretina_simulation.studies import validation, validation_tables
 
-__all__ = ["FedAvg", "FedProx", "robustness", "simulate", "study_validation", "train"]
+__all__ = [
+    "FedAvg",
+    "FedProx",
+    "compare",
+    "evaluate",
+    "federation_compare",
+    "federation_evaluate",
+    "robustness",
+    "simulate",
+    "study_validation",
+    "train",
+]
 
 Where = str | PathLike[str]
 
@@ -65,6 +80,61 @@ def robustness(
     return read_metrics(Path(out))
 
 
+def evaluate(
+    run: Where,
+    data: Where | Sequence[Where],
+    out: Where,
+    *,
+    overwrite: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    load_plugins()
+    settings = validated(Scoring, options)
+    evaluation.evaluate(Path(run), _folders(data), Path(out), settings, overwrite=overwrite)
+    return read_metrics(Path(out))
+
+
+def compare(
+    first: Where,
+    second: Where,
+    data: Where | Sequence[Where],
+    out: Where,
+    *,
+    overwrite: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    load_plugins()
+    settings, models = validated(Comparing, options), (Path(first), Path(second))
+    comparison.compare(*models, _folders(data), Path(out), settings, overwrite=overwrite)
+    return read_metrics(Path(out))
+
+
+def federation_evaluate(
+    run: Where,
+    out: Where,
+    *,
+    folder: Where = "federation",
+    sites: str | Sequence[str] | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    return _at_sites("evaluate", Path(run), Path(out), Path(folder), sites, overwrite, options)
+
+
+def federation_compare(
+    first: Where,
+    second: Where,
+    out: Where,
+    *,
+    folder: Where = "federation",
+    sites: str | Sequence[str] | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    models = Path(first), Path(second)
+    return _at_sites("compare", models, Path(out), Path(folder), sites, overwrite, options)
+
+
 def study_validation(
     data: Where | Sequence[Where], out: Where, *, overwrite: bool = False, **options: Any
 ) -> pd.DataFrame:
@@ -74,6 +144,28 @@ def study_validation(
     given, config = {**options, "data": _folders(data)}, Path(config) if config else None
     study = validation.study_validation(given, Path(out), preset, config, overwrite=overwrite)
     return pd.DataFrame(validation_tables.results(study))
+
+
+def _at_sites(
+    command: str,
+    models: Path | tuple[Path, Path],
+    out: Path,
+    folder: Path,
+    sites: str | Sequence[str] | None,
+    overwrite: bool,
+    options: Mapping[str, Any],
+) -> dict[str, Any]:
+    # Flower reads these as it is imported.
+    os.environ.update(FLOWER_ENVIRONMENT)
+    from fedretina_server.deployment import runs
+    from fedretina_server.deployment.folder import FederationFolder
+
+    load_plugins()
+    federation = FederationFolder.open(folder)
+    listed = sites if sites is None or isinstance(sites, str) else ",".join(sites)
+    asked = federation, runs.scoring_roster(federation, listed), options
+    getattr(runs, command)(*asked, models, out, overwrite=overwrite, progress=silent)
+    return read_metrics(out)
 
 
 def _settings(

@@ -8,6 +8,7 @@ import numpy as np
 from fedretina.core.errors import DataError
 from fedretina.core.progress import Progress, silent
 from fedretina.core.records import total
+from fedretina.data.duplicates import with_shared_listed
 from fedretina.data.groups import check_columns, reported_groups
 from fedretina.data.manifest import Manifest
 from fedretina.features.refusals import gradable_by_view
@@ -90,4 +91,4 @@ def unseen_sites(
         raise DataError(
             f"The model was fitted on all {left_out} images, or on their patients. Give it others."
         )
-    return sites, left_out
+    return with_shared_listed(sites, progress), left_out

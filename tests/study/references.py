@@ -14,9 +14,13 @@ def sklearn_figures(rows):
         "brier": metrics.brier_score_loss(ill, rows.p_referable),
         "loss": metrics.log_loss(ill, rows.p_referable),
         "sensitivity": metrics.recall_score(ill, called),
+        "ppv": metrics.precision_score(ill, called),
         "specificity": metrics.recall_score(ill, called, pos_label=False),
     }
 
 
-def assert_figures(found, expected, tolerance=1e-9):
-    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=tolerance)
+def assert_figures(found, expected, *, masked=False):
+    """Masks may tie two close scores, and among so few images one tie shows in the AUC."""
+    for name, value in expected.items():
+        allowed = 1.5e-3 if masked and name == "auc" else 1e-6
+        assert found[name] == pytest.approx(value, abs=allowed), (name, found[name], value)

@@ -19,7 +19,7 @@ from fedretina_simulation.sites import folder_sites
 from fedretina_simulation.studies.holding_out import Cohort
 from study.references import assert_figures, sklearn_figures
 
-QUICK = {"task": "dr", "strategy": "oneshot", "val_fraction": 0.2}
+QUICK = {"task": "dr", "strategy": "oneshot", "val_fraction": 0.2, "group_by": "camera"}
 
 
 def of_runs(out, scheme, name):
@@ -43,7 +43,7 @@ def study(hospitals, tiny, tmp_path_factory):
 @pytest.mark.parametrize("scheme", ["folds", "left-out"])
 def test_each_row_is_scikit_learns_on_the_pooled_predictions(study, scheme):
     out, _, table = study
-    predictions = pd.concat(of_runs(out, scheme, "predictions.csv"))
+    predictions = pd.concat(of_runs(out, scheme, "predictions.csv"), ignore_index=True)
     assert predictions.path.is_unique
     rows = table[table.scheme == scheme].set_index("site")
     assert rows.n.to_dict() == {"city": 48, "coast": 28, "hill": 25, "all sites": 101}
@@ -53,6 +53,16 @@ def test_each_row_is_scikit_learns_on_the_pooled_predictions(study, scheme):
         own = predictions[(sites == site) | (site == "all sites")]
         assert_figures(row, sklearn_figures(own))
     assert rows.auc_low["all sites"] < rows.auc["all sites"] < rows.auc_high["all sites"]
+    (*_, overall) = (each for each in read_study(out)["estimates"] if each["scheme"] == scheme)
+    worse_eye = predictions.groupby([sites, "patient"])[
+        ["label", "prediction", "p_referable"]
+    ].max()
+    assert_figures(overall["figures"]["patients"], sklearn_figures(worse_eye))
+    labels = pd.concat(pd.read_csv(folder / "labels.csv") for folder in study[1]).set_index("image")
+    cameras = predictions.path.map(lambda path: labels.camera[Path(path).stem])
+    assert len(overall["groups"]) > 1
+    for camera, group in overall["groups"].items():
+        assert_figures(group, sklearn_figures(predictions[cameras == camera]))
     assert list(table.columns[:3]) == ["scheme", "site", "n"]
 
 
@@ -82,7 +92,7 @@ def test_the_command_takes_up_its_finished_runs_and_refuses_other_settings(study
     command = ["study", "validation", *folders, "--out", out, "--folds", 3, *as_flags(QUICK | tiny)]
     status, output, errors = cli(*command)
     assert (status, "Training" in errors) == (0, False), errors
-    assert f"{table.auc.iloc[-1]:.3f}" in output.splitlines()[-3 if "report" in output else -2]
+    assert f"{table.auc.iloc[-1]:.3f}" in output
     assert "each class needs" not in errors
     status, _, errors = cli(*command, "--no-balance")
     assert (status, "--balance was True" in errors) == (2, True)

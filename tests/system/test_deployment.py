@@ -29,7 +29,9 @@ from fedretina_server.deployment.folder import FederationFolder
 from fedretina_server.flower.control import connected, synchronize
 from fedretina_server.flower.grid_transport import GridTransport
 from fedretina_server.flower.hosting import acquire, grid_of, submit
+from fedretina_simulation import api
 from flower import wait_until
+from guide import missing_from_paper, study_section, write_plan
 from local import federate, metrics
 
 
@@ -294,10 +296,46 @@ def test_a_killed_site_is_missed_by_name_and_rejoins_when_restarted(federation, 
     assert ["east", "north"] in rounds
 
 
+def test_the_study_guide_gives_a_papers_files_from_sites_that_enrolled_once(
+    federation, hospitals, tiny, tmp_path, cli, monkeypatch
+):
+    """The running sites take the guide's policy, which needs no restart."""
+    enrol, *commands = study_section("In a deployment")
+    monkeypatch.chdir(federation.root)
+    assert cli("federation", "remove-site", "tester")[0] == 0
+    assert federation.online() == set(SITES)
+    before = {name: federation.site(name).policy_file.read_text() for name in SITES}
+    for name, data in zip(SITES, hospitals, strict=True):
+        given = {"kit.toml": "federation/kit.toml", "north": name, "images": data}
+        small = ["--models", tiny["model"], "--weights", tiny["weights"], "--min-patients", 2]
+        assert cli(*(given.get(w, w) for w in enrol), *small, "--folder", tmp_path / name)[0] == 0
+        shutil.copy(tmp_path / name / "site.toml", federation.site(name).path)
+    write_plan(federation.root, tiny)
+    try:
+        for command in commands:
+            status, _, errors = cli(*command)
+            assert status == 0, errors
+        masked = api.federation_evaluate("paper/without-west", "paper/masked", sites=SITES)
+    finally:
+        for name, policy in before.items():
+            federation.site(name).policy_file.write_text(policy)
+
+    assert {name.split("/")[1] for name in missing_from_paper(Path())} == {"validation"}
+    model, compared, external = (
+        metrics(Path("paper", n)) for n in ("model", "comparison", "external")
+    )
+    assert compared["privacy"]["level"] == masked["privacy"]["level"] == "masked"
+    assert compared["comparison"]["second"]["confusion"] == model["test"]["confusion"]
+    assert metrics(Path("paper/robustness"))["test"]["confusion"] == model["test"]["confusion"]
+    assert list(metrics(Path("paper/without-west"))["sites"]) == ["east", "north"]
+    assert external["test"]["n"] == len(list(hospitals[2].glob("*.jpeg")))
+    assert masked["sites"]["west"]["confusion"] == external["test"]["confusion"]
+
+
 def test_a_site_that_is_cut_off_is_refused_and_too_few_sites_are_named(federation, tmp_path, cli):
     folder = ["--folder", federation.folder.path]
-    assert cli("federation", "remove-site", "tester", *folder)[0] == 0
-    assert federation.online() == set(SITES)
+    if "tester" in federation.folder.sites():
+        assert cli("federation", "remove-site", "tester", *folder)[0] == 0
     federation.stop("west")
     assert "west   training    offline" in cli("federation", "status", *folder)[1]
 

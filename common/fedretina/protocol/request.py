@@ -29,6 +29,7 @@ from fedretina.protocol.envelope import wire_name
 from fedretina.protocol.failures import UnsafeSumError, require, require_among, require_at_most
 from fedretina.settings.federation import Role, ScoringCommand
 from fedretina.settings.foundation_models import timm_name
+from fedretina.settings.operating import columns_of
 from fedretina.settings.pipeline import View
 from fedretina.settings.policy import Policy
 from fedretina.settings.recipe import Recipe
@@ -259,15 +260,18 @@ class SumRequest(Request[Reply], Generic[Reply, Total]):
         return shape_of(self.summand(reply)) == shape_of(self.zero(size))
 
 
-def permit_scoring(policy: Policy, card: ModelCard, group_by: str | None) -> None:
+def permit_scoring(policy: Policy, card: ModelCard) -> None:
     permit_task(policy, card.task, card.classes)
     # A stored model names its architecture, without the tag of the weights that it began with.
     allowed = list(map(timm_name, policy.models))
     require_among("models", card.backbone.architecture.name, allowed)
     require_at_most("max-size", max(card.pipeline.size), policy.max_size)
-    if group_by is not None:
-        allowed = list(map(column_key, policy.group_columns))
-        require_among("group-columns", column_key(group_by), allowed)
+
+
+def permit_groups(policy: Policy, group_by: str | None) -> None:
+    allowed = list(map(column_key, policy.group_columns))
+    for column in columns_of(group_by):
+        require_among("group-columns", column_key(column), allowed)
 
 
 def permit_recipe(policy: Policy, recipe: Recipe) -> None:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from fedretina.core.records import Record
-from fedretina.results.documents import Figures, StudyIndex
+from fedretina.results.documents import Figures, StudyIndex, Subset
 
 KIND = "validation"
 ALL_SITES = "all sites"
@@ -20,6 +20,8 @@ class Estimate(Record):
     fold: int | None = None
     patients: int
     figures: Figures
+    # With --group-by, in the row of a whole scheme.
+    groups: dict[str, Subset] | None = None
 
 
 class ValidationStudy(StudyIndex):

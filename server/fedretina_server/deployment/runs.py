@@ -1,7 +1,8 @@
-"""`federation run`: a training run or a robustness test on the federation's sites."""
+"""`federation run`: a training run on the federation's sites, or finished models scored there."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,14 @@ from fedretina.core.errors import InputError
 from fedretina.core.progress import Progress
 from fedretina.protocol.enrolment import Card
 from fedretina.report import write_report
-from fedretina.results.folder import check_free, inputs_of, resumable
+from fedretina.results.comparison import Contest
+from fedretina.results.folder import Inputs, Workspace, check_free, inputs_of, resumable
 from fedretina.results.model_file import open_model
 from fedretina.settings.commands import RobustnessSettings
+from fedretina.settings.comparing import EvaluatingAtSites, ScoringAtSites
 from fedretina.settings.federation import Role
 from fedretina.settings.fields import validated
+from fedretina.settings.operating import check_referral
 from fedretina.settings.run import Participation
 from fedretina_server.bundle import deployed_settings
 from fedretina_server.coordinator import coordinate
@@ -23,6 +27,8 @@ from fedretina_server.flower.grid_transport import GridTransport
 from fedretina_server.flower.hosting import hosted_grid
 from fedretina_server.levels import Federation, planned_privacy
 from fedretina_server.robustness import coordinate_robustness, robustness_views
+from fedretina_server.scoring import coordinate_comparison, coordinate_evaluation
+from fedretina_server.transport import Transport
 
 # The cards of a run's sites, by name.
 Roster = Mapping[str, Card]
@@ -87,14 +93,62 @@ def robustness(
     progress: Progress,
 ) -> None:
     settings = validated(RobustnessSettings, {**options, "clients": len(roster)})
-    federation, model = _federation(folder, roster, settings), open_model(run)
+    model = open_model(run)
     robustness_views(model.card, settings)
-    check_free(out, overwrite=overwrite, inputs=[run, model.backbone.path])
+    work, inputs = partial(coordinate_robustness, run, settings), [run, model.backbone.path]
+    _score(folder, roster, settings, work, inputs, out, overwrite, progress)
+
+
+def evaluate(
+    folder: FederationFolder,
+    roster: Roster,
+    options: Mapping[str, Any],
+    run: Path,
+    out: Path,
+    *,
+    overwrite: bool,
+    progress: Progress,
+) -> None:
+    settings = validated(EvaluatingAtSites, {**options, "clients": len(roster)})
+    model = open_model(run)
+    check_referral(settings, model.card.classes)
+    work, inputs = partial(coordinate_evaluation, run, settings), [run, model.backbone.path]
+    _score(folder, roster, settings, work, inputs, out, overwrite, progress)
+
+
+def compare(
+    folder: FederationFolder,
+    roster: Roster,
+    options: Mapping[str, Any],
+    runs: tuple[Path, Path],
+    out: Path,
+    *,
+    overwrite: bool,
+    progress: Progress,
+) -> None:
+    settings = validated(ScoringAtSites, {**options, "clients": len(roster)})
+    contest = Contest.open(*runs, settings)
+    work = partial(coordinate_comparison, contest, settings)
+    _score(folder, roster, settings, work, contest.inputs, out, overwrite, progress)
+
+
+def _score(
+    folder: FederationFolder,
+    roster: Roster,
+    settings: Participation,
+    work: Callable[[Transport, Workspace, Progress, Federation], None],
+    inputs: Inputs,
+    out: Path,
+    overwrite: bool,
+    progress: Progress,
+) -> None:
+    federation = _federation(folder, roster, settings)
+    check_free(out, overwrite=overwrite, inputs=inputs)
     with (
         _transport(folder, roster, settings, progress) as transport,
         resumable(out, overwrite=overwrite) as workspace,
     ):
-        coordinate_robustness(run, settings, transport, workspace, progress, federation)
+        work(transport, workspace, progress, federation)
     write_report(out)
 
 

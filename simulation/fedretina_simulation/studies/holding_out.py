@@ -11,6 +11,7 @@ from fedretina.data.duplicates import Copy, about_shared, across_sites, joined
 from fedretina.data.manifest import Finding, Manifest, Split, patient_key
 from fedretina.results.validation import Scheme
 from fedretina.settings.run import Settings
+from fedretina_simulation.partitions import counted_once
 from fedretina_simulation.studies.plan import Cell
 
 # A site, and a patient's id there.
@@ -48,6 +49,7 @@ class Cohort:
     ) -> None:
         """With `one_register`, an id names the same person at every site."""
         self.sites, self.shared = sites, across_sites(pictures)
+        self._one_register = one_register
         self._last_class: dict[Patient, int] = {}
         for site, manifest in sites.items():
             for entry in sorted(manifest.entries, key=lambda entry: entry.label):
@@ -92,6 +94,12 @@ class Cohort:
             cells.append(HeldOut(settings.strategy, "", settings, sites, "left-out", title, site))
         return cells
 
+    def count_tested(self, cell: HeldOut, only: str | None) -> int:
+        """The patients whom a run tests, at one site or at all."""
+        sites = {name: site for name, site in cell.sites.items() if only in (name, None)}
+        tested = [(name, e.patient) for name, site in sites.items() for e in site.of_split("test")]
+        return len({patient[1] if self._one_register else patient for patient in tested})
+
     def findings(self, *, leaving_out: bool) -> list[Finding]:
         findings = about_shared(
             self.shared,
@@ -128,7 +136,7 @@ class Cohort:
                 f"Without {what}, fewer than two classes have training images. Add images, or "
                 "leave that scheme out with --folds 0 or --no-leave-out."
             )
-        return sites
+        return counted_once(sites) if self._one_register else sites
 
 
 def _with_splits(site: str, manifest: Manifest, splits: Mapping[Patient, Split]) -> Manifest:

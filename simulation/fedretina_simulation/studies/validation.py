@@ -12,11 +12,12 @@ from fedretina.core.progress import Progress, silent
 from fedretina.core.records import total
 from fedretina.data.dataset import read_dataset, usable_manifest
 from fedretina.data.duplicates import same_pictures, with_findings
-from fedretina.data.manifest import Finding, Manifest, labels_of, patients_of
+from fedretina.data.groups import check_columns, reported_groups
+from fedretina.data.manifest import Finding, Manifest
 from fedretina.learning.model import logits_of
-from fedretina.metrics.curves import curves
+from fedretina.metrics.assessment import assessed_figures
 from fedretina.metrics.figures import figures
-from fedretina.metrics.summary import Summary, summarize
+from fedretina.protocol.scoring import Scored, group_fields, score_manifest
 from fedretina.results.documents import read_metrics
 from fedretina.results.folder import inputs_of
 from fedretina.results.model_file import open_model
@@ -24,6 +25,7 @@ from fedretina.results.tables import FINDINGS, write_findings
 from fedretina.results.validation import ALL_SITES, KIND, Estimate, Scheme, ValidationStudy
 from fedretina.results.warnings import about_test
 from fedretina.settings.fields import flag, validated
+from fedretina.settings.operating import columns_of
 from fedretina.settings.run import Settings, compose
 from fedretina.settings.study import NOT_OF_VALIDATION, Schemes
 from fedretina_simulation.local_runs import as_pooled
@@ -70,8 +72,8 @@ def study_validation(
 
     with study_folder(out, KIND, overwrite=overwrite):
         run_cells(cells, out, progress)
-        scored = [_scored(cell, run_folder(out, cell), progress) for cell in cells]
-        study = _study(cohort, schemes, scored, settings.classes)
+        runs = [_tested(cell, run_folder(out, cell), progress) for cell in cells]
+        study = _study(cohort, schemes, settings, runs)
         # The runs are kept, but the last study here may have had other tables.
         Inventory(out).remove_files()
         _write_findings(out, pooled(cohort.sites).details)
@@ -103,6 +105,12 @@ def _cohort(settings: Settings, schemes: Schemes, progress: Progress) -> Cohort:
         sites = by_site_column(pooled(sites))
     if ALL_SITES in sites and len(sites) > 1:
         raise InputError(f"{ALL_SITES!r} names the sites together. Give that site another name.")
+    if columns := columns_of(settings.group_by):
+        # Every patient is tested once, so a group is as large as it is in all the folds together.
+        everyone = tuple(replace(entry, split="test") for entry in pooled(sites).entries)
+        check_columns(everyone, columns)
+        groups, _ = reported_groups(Manifest(entries=everyone), columns, settings.min_group)
+        sites = {name: site.replace(groups=tuple(groups)) for name, site in sites.items()}
     cohort = Cohort(sites, same_pictures(sites, progress), one_register=one_register)
     findings = cohort.findings(leaving_out=schemes.leave_out)
     cohort.sites = {name: with_findings(site, findings) for name, site in sites.items()}
@@ -119,73 +127,66 @@ def _unsplit(root: Path, reading: Settings, splitting: Settings, progress: Progr
 
 
 @dataclass(frozen=True)
-class _Part:
-    """What one run's model makes of one site's held-out patients."""
+class _Tested:
+    """What one run's model makes of each site's held-out patients."""
 
-    patients: int
-    summary: Summary
-
-
-@dataclass(frozen=True)
-class _Scored:
     cell: HeldOut
-    by_site: dict[str, _Part]
+    by_site: dict[str, Scored]
     warnings: list[str]
 
 
-def _scored(cell: HeldOut, run: Path, progress: Progress) -> _Scored:
-    model, settings, parts = open_model(run), cell.settings, {}
-    for name, manifest in cell.sites.items():
-        if entries := manifest.of_split("test"):
-            logits = logits_of(model, [e.picture for e in entries], settings.device, progress)
-            patients, threshold = patients_of(entries), model.card.threshold
-            summary = summarize(
-                logits, labels_of(entries), patients, seed=settings.seed, threshold=threshold
+def _tested(cell: HeldOut, run: Path, progress: Progress) -> _Tested:
+    model, settings, by_site = open_model(run), cell.settings, {}
+    for name, site in cell.sites.items():
+        if pictures := [entry.picture for entry in site.of_split("test")]:
+            logits = logits_of(model, pictures, settings.device, progress)
+            groups, _ = reported_groups(site, columns_of(settings.group_by), settings.min_group)
+            by_site[name] = score_manifest(
+                site, logits, model.card, seed=settings.seed, groups=groups
             )
-            parts[name] = _Part(len(set(patients)), summary)
     # A fold may be too small to judge by, while all of them together are not.
-    own = about_test(total(part.summary for part in parts.values()), settings.classes)
-    return _Scored(cell, parts, [text for text in read_metrics(run)["warnings"] if text not in own])
+    own = about_test(total(by_site.values()).assessment.images, settings.classes)
+    return _Tested(cell, by_site, [w for w in read_metrics(run)["warnings"] if w not in own])
 
 
 def _study(
-    cohort: Cohort, schemes: Schemes, scored: Sequence[_Scored], classes: Sequence[str]
+    cohort: Cohort, schemes: Schemes, settings: Settings, runs: Sequence[_Tested]
 ) -> ValidationStudy:
+    classes, prevalence = settings.classes, settings.prevalence
     whole = ALL_SITES if len(cohort.sites) > 1 else next(iter(cohort.sites))
-    warnings = over_runs([run.warnings for run in scored])
+    warnings = over_runs([run.warnings for run in runs])
 
     def estimate(
-        scheme: Scheme, site: str, parts: Sequence[_Part], fold: int | None = None
+        scheme: Scheme, site: str, among: Sequence[_Tested], fold: int | None = None
     ) -> Estimate:
-        summary = total(part.summary for part in parts)
-        values = figures(summary, classes)
-        if site == whole and fold is None:
-            values["curves"] = curves(summary.observed, classes)
-            warnings.extend(about_test(summary, classes))
-        patients = sum(part.patients for part in parts)
-        return Estimate(scheme=scheme, site=site, fold=fold, patients=patients, figures=values)
+        scored = total(v for run in among for n, v in run.by_site.items() if site in (n, whole))
+        overall = site == whole and fold is None
+        found = assessed_figures(scored.assessment, classes, prevalence, drawn=overall)
+        groups = None
+        if overall:
+            warnings.extend(about_test(scored.assessment.images, classes))
+            each = {name: figures(own, classes, prevalence) for name, own in scored.groups.items()}
+            groups = group_fields(each, settings.group_by, found["n"])["groups"] or None
+        patients = sum(
+            cohort.count_tested(run.cell, None if site == whole else site) for run in among
+        )
+        return Estimate(
+            scheme=scheme, site=site, fold=fold, patients=patients, figures=found, groups=groups
+        )
 
-    estimates = []
-    for scheme in dict.fromkeys(run.cell.scheme for run in scored):
-        parts = [
-            item for run in scored if run.cell.scheme == scheme for item in run.by_site.items()
-        ]
-        for site in dict.fromkeys([*cohort.sites, whole]):
-            estimates.append(estimate(scheme, site, [p for n, p in parts if site in (n, whole)]))
-    by_fold = [
-        estimate("folds", whole, list(run.by_site.values()), run.cell.fold)
-        for run in scored
-        if run.cell.fold
-    ]
     study = ValidationStudy(
+        estimates=[
+            estimate(scheme, site, [run for run in runs if run.cell.scheme == scheme])
+            for scheme in dict.fromkeys(run.cell.scheme for run in runs)
+            for site in dict.fromkeys([*cohort.sites, whole])
+        ],
+        by_fold=[estimate("folds", whole, [run], run.cell.fold) for run in runs if run.cell.fold],
         study=KIND,
         synthetic=any(p.synthetic for site in cohort.sites.values() for p in site.pictures()),
-        warnings=dict.fromkeys(warnings).keys(),
+        warnings=list(dict.fromkeys(warnings)),
         classes=classes,
         folds=schemes.folds,
         sites=list(cohort.sites),
-        estimates=estimates,
-        by_fold=by_fold,
         duplicates=len(cohort.shared),
     )
     return study.replace(tables=tuple(validation_tables.tables(study)))

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from fedretina.metrics.figures import TOO_FEW, Json
-from fedretina.results.documents import StudyTable
-from fedretina.results.validation import Estimate, ValidationStudy
+from fedretina.results.documents import Figures, StudyTable
+from fedretina.results.validation import ValidationStudy
 
 _PRINTED = {
     "auc": "AUC",
@@ -37,6 +37,8 @@ def _columns(figures: Json) -> Iterator[tuple[str, float | None]]:
             yield column, figures[name][part] if by_class else figures[name]
             limits = (bounds[part] if by_class else bounds) or (None, None)
             yield from zip((f"{column}_low", f"{column}_high"), limits, strict=True)
+    if referral := figures.get("referral"):
+        yield from ((f"referral_{column}", value) for column, value in _columns(referral))
 
 
 def tables(study: ValidationStudy) -> Iterator[StudyTable]:
@@ -46,22 +48,29 @@ def tables(study: ValidationStudy) -> Iterator[StudyTable]:
         "left-out": "Each site, scored by a model that was trained without it",
     }
     for scheme, title in titles.items():
-        if rows := [each for each in study.estimates if each.scheme == scheme]:
-            yield _table(scheme, f"{title}: figures on {images}, with 95% intervals", rows)
+        if estimates := [each for each in study.estimates if each.scheme == scheme]:
+            title = f"{title}: figures on {images}, with 95% intervals"
+            rows = [([each.site, str(each.patients)], each.figures) for each in estimates]
+            yield _table(scheme, title, ["site", "patients"], rows)
+            if groups := estimates[-1].groups:
+                rows = [([str(group.column), str(group.value)], group) for group in groups.values()]
+                yield _table(f"{scheme}-groups", f"{title}, by group", ["column", "group"], rows)
 
 
-def _table(name: str, title: str, estimates: Sequence[Estimate]) -> StudyTable:
-    values = [each.figures.model_dump(exclude_unset=True) for each in estimates]
+def _table(
+    name: str, title: str, heads: Sequence[str], rows: Sequence[tuple[list[str], Figures]]
+) -> StudyTable:
+    values = [figures.model_dump(exclude_unset=True) for _, figures in rows]
     intervals = values[0]["intervals"]
     shown = [key for key in _PRINTED if key in intervals and not isinstance(intervals[key], dict)]
     if "sensitivity" in shown:
         shown = [key for key in shown if "accuracy" not in key]
-    rows = [
-        [each.site, str(each.patients), str(figures["n"]), *(_cell(figures, k) for k in shown)]
-        for each, figures in zip(estimates, values, strict=True)
+    cells = [
+        [*head, str(figures["n"]), *(_cell(figures, key) for key in shown)]
+        for (head, _), figures in zip(rows, values, strict=True)
     ]
-    header = ["site", "patients", "images", *(_PRINTED[key] for key in shown)]
-    return StudyTable(name=name, title=title, header=header, rows=rows)
+    header = [*heads, "images", *(_PRINTED[key] for key in shown)]
+    return StudyTable(name=name, title=title, header=header, rows=cells)
 
 
 def _cell(figures: Json, key: str) -> str:

@@ -15,8 +15,14 @@ from fedretina.learning.scope import backbone_part
 from fedretina.metrics.assessment import Assessment, Referrals, zero_assessment
 from fedretina.metrics.figures import Json, without_joining
 from fedretina.metrics.summary import Summary, zero_summary
-from fedretina.protocol.request import Dimensions, Example, Rehearsal, SiteRun, SumRequest
-from fedretina.protocol.requests.name_groups import permit_groups
+from fedretina.protocol.request import (
+    Dimensions,
+    Example,
+    Rehearsal,
+    SiteRun,
+    SumRequest,
+    permit_groups,
+)
 from fedretina.protocol.scoring import MOST_MASKED_GROUPS, Scored, score_manifest, scored_fields
 from fedretina.settings.operating import columns_of
 from fedretina.settings.policy import Policy

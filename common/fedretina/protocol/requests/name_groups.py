@@ -6,10 +6,15 @@ from pydantic import Field
 
 from fedretina.core.records import Record
 from fedretina.data.groups import reported_groups
-from fedretina.data.manifest import column_key
 from fedretina.metrics.figures import Json
-from fedretina.protocol.failures import require_among
-from fedretina.protocol.request import Dimensions, Example, Rehearsal, Request, SiteRun
+from fedretina.protocol.request import (
+    Dimensions,
+    Example,
+    Rehearsal,
+    Request,
+    SiteRun,
+    permit_groups,
+)
 from fedretina.settings.operating import columns_of
 from fedretina.settings.policy import Policy
 
@@ -49,12 +54,6 @@ class NameGroups(Request[GroupNames]):
         if columns := rehearsal.policy.group_columns:
             reply = _named(rehearsal.site, columns, 0)
             yield Example("Once, in a run with --group-by", reply, [*reply.groups, *reply.notes])
-
-
-def permit_groups(policy: Policy, group_by: str | None) -> None:
-    allowed = list(map(column_key, policy.group_columns))
-    for column in columns_of(group_by):
-        require_among("group-columns", column_key(column), allowed)
 
 
 def _named(site: SiteRun, columns: Sequence[str], min_group: int) -> GroupNames:

@@ -27,9 +27,9 @@ from fedretina.protocol.request import (
     Rehearsal,
     SiteRun,
     SumRequest,
+    permit_groups,
     permit_scoring,
 )
-from fedretina.protocol.requests.name_groups import permit_groups
 from fedretina.protocol.scoring import MOST_MASKED_GROUPS, cases_of
 from fedretina.settings.operating import Probability, columns_of
 from fedretina.settings.pipeline import CLEAN, View
@@ -107,7 +107,7 @@ class ScoreShifts(SumRequest[ShiftScores, ShiftSums]):
 
     def permit(self, policy: Policy, site: SiteRun) -> None:
         card, architecture = self.card, self.card.backbone.architecture
-        permit_scoring(policy, card, None)
+        permit_scoring(policy, card)
         permit_groups(policy, self.group_by)
         views = {CLEAN, *shifted_views(card.pipeline.modality, (), _SEVERITIES)}
         # The fingerprint names a folder of the cache, so it must be the true one.

@@ -16,9 +16,9 @@ from fedretina.protocol.request import (
     Rehearsal,
     Request,
     SiteRun,
+    permit_groups,
     permit_scoring,
 )
-from fedretina.protocol.requests.name_groups import permit_groups
 from fedretina.settings.operating import columns_of
 from fedretina.settings.policy import Policy
 
@@ -55,7 +55,7 @@ class Survey(Request[Surveyed]):
         return Surveyed.of(site.unseen(self.card), columns_of(self.group_by), smallest, site)
 
     def permit(self, policy: Policy, site: SiteRun) -> None:
-        permit_scoring(policy, self.card, None)
+        permit_scoring(policy, self.card)
         permit_groups(policy, self.group_by)
 
     def particulars(self) -> Json:
