@@ -19,7 +19,7 @@ from fedretina.report.blocks import Mark, Panel
 from fedretina.report.charts import FONT, LINE, WIDTH, as_area, as_line
 from fedretina.report.widths import BOLD, ems, shortened, wrapped
 
-# In points. The margin beside the axes leaves room for half of a tick's label.
+# In points. The margin beside the axes leaves room for half of a short tick label.
 _EDGE, _MARGIN, _GAP = 3, 15, 12
 # In ems: a key's sample of a line, with the space on both sides of it.
 _SAMPLE = 4.0
@@ -90,6 +90,20 @@ def _lay_out(figure: Figure, axes: Axes, panel: Panel) -> None:
     figure.set_size_inches(WIDTH / 72, height / 72)
     width = WIDTH - left - margin
     axes.set_position((left / WIDTH, below / height, width / WIDTH, panel.points_high / height))
+    _drop_overhanging_ticks(axes)
+
+
+def _drop_overhanging_ticks(axes: Axes) -> None:
+    """A long label at either end of the axis would be cut off."""
+    low, high = axes.get_xlim()
+    ticks = zip(axes.get_xticks(), axes.get_xticklabels(), strict=True)
+    kept = []
+    for tick, label in ticks:
+        place = axes.transData.transform((tick, 0))[0]
+        half = 0 if label.get_rotation() else FONT * ems(label.get_text()) / 2
+        if low <= tick <= high and half <= place <= WIDTH - half:
+            kept.append(tick)
+    axes.set_xticks(kept)
 
 
 def _sample(mark: Mark) -> Artist:

@@ -108,6 +108,8 @@ def test_long_names_many_columns_and_large_counts_still_read(page, tmp_path):
         charts.forest(names[1], names, {"": [gain] * 4}, pooled=[3]),
         charts.forest(names[0], names, dict.fromkeys(names, [gain] * 4)),
         charts.stacked_bars(names[2], dict.fromkeys(names, [1_234_567] * 4), names),
+        # These put the longest ticks' labels at the very ends of the axis.
+        *(charts.forest("", ["i"], {"": [Estimate(end, signed=True)]}) for end in (0, -0.001, 1e5)),
     ]
     blocks = [*tables, Plot("p", names[0], panels)]
     save_page(Page(names[0], names[0], names, names, [Section(names[0], blocks)]), tmp_path)
