@@ -110,6 +110,28 @@ def evaluated(fundus_run, fundus_sites, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def rivals(fundus_run, fundus_sites, tmp_path_factory):
+    rival = tmp_path_factory.mktemp("rivals") / "rival"
+    options = {"task": "dr", "strategy": "oneshot", "features": "final", "threshold": 0.9}
+    api.train(fundus_sites[0], rival, **options)
+    return fundus_run, rival
+
+
+@pytest.fixture(scope="session")
+def compared(rivals, fundus_sites, tmp_path_factory):
+    out = tmp_path_factory.mktemp("compared") / "result"
+    api.compare(*rivals, fundus_sites[1:], out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def compared_on_scans(oct_run, federated, oct_sites, tmp_path_factory):
+    out = tmp_path_factory.mktemp("scans") / "result"
+    api.compare(oct_run, federated, oct_sites, out)
+    return out
+
+
+@pytest.fixture(scope="session")
 def validation_study(fundus_sites, tmp_path_factory):
     out = tmp_path_factory.mktemp("validation") / "study"
     options = {"task": "dr", "strategy": "oneshot", "val_fraction": 0.2, "folds": 2}

@@ -29,7 +29,7 @@ FLAWS = Path(__file__).with_name("flaws.js").read_text()
 SIZES = [(360, "screen"), (390, "screen"), (1280, "screen"), (673, "print")]
 KINDS = [
     *("federated", "dealt", "oddly_named", "graded", "evaluated", "audited"),
-    *("heterogeneity_study", "robustness_study", "validation_study"),
+    *("heterogeneity_study", "robustness_study", "validation_study", "compared"),
 ]
 
 

@@ -119,9 +119,9 @@ def _folds(study: Study, scheme: _Scheme) -> Section:
     blocks: list[Block] = [about]
     if len(scheme.rows) > 1:
         blocks += [_forest("forest-folds", scheme), *_tables("folds", "Site", scheme)]
-        blocks += _tables("by-fold", "Fold", by_fold)[:1]
+        blocks += _tables("by-fold", "Held out", by_fold)[:1]
     else:
-        blocks += [_forest("forest-folds", by_fold), *_tables("folds", "Fold", by_fold)]
+        blocks += [_forest("forest-folds", by_fold), *_tables("folds", "Held out", by_fold)]
     return Section("Folds by patient", blocks)
 
 
