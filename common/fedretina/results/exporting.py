@@ -25,10 +25,12 @@ from fedretina.settings.tasks import are_ordered, needing_referral
 FORMAT = 1
 _OPSET = 18
 _FRAMING = "Crop the photograph to its field of view, and centre that on a black square."
+_BRIGHTENING = "If the scan's brightest sample is below 3/4 of white, scale it up to white."
 _STEPS: dict[Preprocess, str] = {
     "resize": "Resize the whole image, bilinearly with antialiasing, ignoring its aspect ratio.",
     "framed": "Resize that, averaging over areas where it shrinks.",
-    "retina": "Blacken the scan's white border, straighten the retina, and keep a band around it.",
+    "retina": "Blacken the scan's white border, fill a cropped scan up to 496 rows with its own "
+    "background, straighten the retina, and keep a band around it.",
     "graham": "Drop black rows and columns, resize, and take 4 * (image - blur) + 128, where the "
     "blur is a Gaussian with an s.d. of 10 pixels.",
     "graham-original": "Take 4 * (image - blur) + 128, where the blur is a Gaussian with an s.d. "
@@ -181,6 +183,7 @@ def _steps(pipeline: Pipeline) -> list[str]:
     height, width = pipeline.size
     return [
         *[_FRAMING] * (pipeline.modality == "fundus" and not pipeline.whole),
+        *[_BRIGHTENING] * (pipeline.modality == "oct"),
         _STEPS[pipeline.preprocess],
         f"Give 8-bit RGB pixels as images x {height} x {width} x 3; grey is repeated three times.",
     ]
