@@ -67,7 +67,7 @@ PRESETS: Mapping[str, Mapping[str, object]] = {
 }
 
 ACCURATE: Mapping[Modality, Mapping[str, object]] = {
-    "oct": {"preprocess": "retina", "size": (168, 448), "pooling": "layers", "copies": 2},
+    "oct": {"preprocess": "retina", "size": (168, 448), "pooling": "layers"},
     "fundus": {"preprocess": "framed", "size": (392, 392), "pooling": "mean", "copies": 1},
 }
 
