@@ -98,6 +98,8 @@ def _summary(compared: _Compared, metrics: Json) -> list[str]:
         "Where an interval holds zero, the models may still differ by as much as it allows. The "
         "intervals are not corrected for the number of figures compared."
     )
+    if metrics.get("left_out"):
+        sentences.append("An image that is left out for either model is counted for neither.")
     return [headline, *sentences, caution]
 
 
