@@ -84,7 +84,15 @@ def test_the_figures_that_a_site_shares_hold_no_histogram(sites):
         items = value.values() if isinstance(value, dict) else value
         return sum(map(numbers, items)) if isinstance(value, dict | list) else 1
 
-    assert numbers(figures) < 150
+    def longest_list(value):
+        if not isinstance(value, dict | list):
+            return 0
+        own, items = (0, value.values()) if isinstance(value, dict) else (len(value), value)
+        return max([own, *map(longest_list, items)])
+
+    # Those of its images, of its own head, of referral and of its patients.
+    assert numbers(figures) < 300
+    assert longest_list(figures) == len(figures["confusion"])
 
 
 def membership(products, members, strangers):
