@@ -2,7 +2,7 @@
 
     python -m benchmarks.paired_coverage [--studies 1000] [--masked]
 
-Each study draws patients with two eyes, deals them to three sites, and adds up the sites' sums.
+Each study draws patients with two eyes, and scores them with two models whose errors go together.
 The truth is the difference on 200,000 patients of the same population.
 """
 
@@ -15,7 +15,6 @@ import numpy as np
 from scipy.special import expit, logit
 from sklearn import metrics
 
-from fedretina.core.records import total
 from fedretina.metrics.assessment import Cases, assess, zero_assessment
 from fedretina.metrics.paired import assessed_differences
 from fedretina.privacy.dense import from_vector, to_vector
@@ -23,7 +22,7 @@ from fedretina.privacy.grids import FINE
 from fedretina.settings.tasks import TASKS
 
 CLASSES = TASKS["dr"].classes
-SHARE, SITES, MODELS, POPULATION = 0.3, 3, 10, 200_000
+SHARE, MODELS, POPULATION = 0.3, 5, 200_000
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Design:
     likeness: float
 
 
-DESIGNS = [Design(100, 0.5), Design(100, 0.9), Design(400, 0.9), Design(400, 0.99)]
+DESIGNS = [Design(100, 0.5), Design(100, 0.9), Design(300, 0.99)]
 
 
 def drawn(design, model, patients, rng):
@@ -74,18 +73,16 @@ def truths(design, model, population):
     return found
 
 
-def summed(odds, ill, seed, masked):
-    def at(patients):
-        scores, size = odds[patients].ravel(), 2 * len(patients)
-        cases = Cases(ill[patients].ravel().astype(int), patients.repeat(2), np.full(size, ""))
-        logits = np.column_stack([np.zeros(size), scores])
-        return assess(logits, cases, CLASSES, seed=seed, threshold=SHARE)
+def assessed(odds, ill, seed):
+    patients = np.arange(len(ill)).repeat(2)
+    cases = Cases(ill.ravel().astype(int), patients, np.full(ill.size, ""))
+    logits = np.column_stack([np.zeros(ill.size), odds.ravel()])
+    return assess(logits, cases, CLASSES, seed=seed, threshold=SHARE)
 
-    whole, zero = (
-        total(map(at, np.array_split(np.arange(len(ill)), SITES))),
-        zero_assessment(CLASSES),
-    )
-    return from_vector(to_vector(whole, zero, FINE, 1), zero, FINE, 1) if masked else whole
+
+def through_masks(assessment):
+    zero = zero_assessment(CLASSES)
+    return from_vector(to_vector(assessment, zero, FINE, 1), zero, FINE, 1)
 
 
 def coverage(design, studies, *, masked=False, models=MODELS, population=POPULATION):
@@ -94,7 +91,8 @@ def coverage(design, studies, *, masked=False, models=MODELS, population=POPULAT
     for study in range(studies):
         model, rng = study % models, np.random.default_rng([1, study])
         both, ill = drawn(design, model, design.patients, rng)
-        first, second = (summed(odds, ill, study, masked) for odds in both)
+        sums = [assessed(odds, ill, study) for odds in both]
+        first, second = map(through_masks, sums) if masked else sums
         found = assessed_differences(second, first, CLASSES, None)
         for (unit, name), truth in truths(design, model, population).items():
             if bounds := (found if unit == "images" else found[unit])["intervals"][name]:
