@@ -6,14 +6,13 @@ code with the copies that `--copies` trains on. No real device's images are amon
 
 import argparse
 import tempfile
-import tomllib
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.cross_validation import Folds
+from benchmarks.cross_validation import Folds, settings_of
 from benchmarks.other_devices import DEVICES
 from fedretina.core.records import Array
 from fedretina.core.seeding import generator, stable_hash
@@ -72,8 +71,7 @@ def main() -> None:
         + "|"
     )
     for variant in given.variants:
-        options = tomllib.loads(f"options = {{{variant}}}")["options"]
-        folds = Folds.of({"data": [given.data], "task": given.task, **options})
+        folds = Folds.of(settings_of(variant, given.data, given.task))
         (healthy,) = (i for i, name in enumerate(folds.settings.classes) if name in HEALTHY)
         order = np.argsort([stable_hash("drawn", entry.picture.digest) for entry in folds.entries])
         is_sick = folds.examples.labels[order] != healthy

@@ -8,7 +8,6 @@ import argparse
 import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -36,6 +35,13 @@ RESNET_VARIANTS = (
 METRICS = ("accuracy", "balanced_accuracy", "auc", "ece_sweep")
 
 
+def settings_of(variant: str, data: Path, task: str) -> Settings:
+    options = {"data": [data], "task": task, **tomllib.loads(f"all = {{{variant}}}")["all"]}
+    preset = options.pop("preset", None)
+    # So that none is drawn for testing. A data set's own test folder stays out.
+    return compose({**options, "test_fraction": 0}, preset=preset)
+
+
 @dataclass(frozen=True)
 class Folds:
     settings: Settings
@@ -44,10 +50,7 @@ class Folds:
     examples: Examples
 
     @classmethod
-    def of(cls, options: dict[str, Any]) -> "Folds":
-        preset = options.pop("preset", None)
-        # So that none is drawn for testing. A data set's own test folder stays out.
-        settings = compose({**options, "test_fraction": 0}, preset=preset)
+    def of(cls, settings: Settings) -> "Folds":
         (manifest,) = folder_sites(settings).values()
         entries = list(manifest.of_split("train", "val"))
         training = manifest.replace(entries=tuple(replace(e, split="train") for e in entries))
@@ -100,8 +103,7 @@ def main() -> None:
         f"| Variant | {' | '.join(map(' '.join, columns))} |\n" + "|---" * (len(columns) + 1) + "|"
     )
     for variant in given.variants:
-        options = tomllib.loads(f"options = {{{variant}}}")["options"]
-        folds = Folds.of({"data": [given.data], "task": given.task, **options})
+        folds = Folds.of(settings_of(variant, given.data, given.task))
         repeats = [folds.figures(folds.heads(repeat)) for repeat in range(given.repeats)]
         print(
             f"| {variant} | {' | '.join(_cell(repeats, *path) for path in columns)} |", flush=True
