@@ -76,7 +76,9 @@ def test_a_simulation_contacts_only_loopback(traced, oct_sites):
 def test_the_guide_trains_and_tests_on_real_scans_and_contacts_only_loopback(
     traced, sample_data, tmp_path
 ):
-    scans = sorted((sample_data / "kermany").glob("*/*/*.jpeg"))
+    # Every shift of a test scan passes through the backbone, so a fifth of them will do.
+    scans = sorted((sample_data / "kermany").glob("train/*/*.jpeg"))
+    scans += sorted((sample_data / "kermany").glob("test/*/*.jpeg"))[::5]
     for scan in scans:
         site = SITES[int(scan.name.split("-")[1]) % len(SITES)]
         link = tmp_path / site / "images" / scan.relative_to(sample_data / "kermany")
