@@ -39,9 +39,10 @@ def test_only_the_runs_test_patients_are_scored(cli, run, tmp_path, command, mod
 
 
 @pytest.mark.parametrize(
-    ("name", "added"), [("split", ["eye", "signature"]), ("predictions", ["patient", "eye"])]
+    ("name", "added"),
+    [("split", ["eye", "signature"]), ("predictions", ["patient", "eye", "site"])],
 )
 def test_patient_and_eye_follow_the_released_columns(run, name, added):
     rows = pd.read_csv(run / f"{name}.csv")
-    assert list(rows)[-3:] == ["format", *added]
+    assert list(rows)[-1 - len(added) :] == ["format", *added]
     assert {f"/{row.patient}_{row.eye}." in row.path for row in rows.itertuples()} == {True}

@@ -45,8 +45,8 @@ def test_a_wrapped_state_dict_gives_the_same_backbone(model, tmp_path, wrap):
 
 
 def test_two_models_in_one_file_are_ambiguous(model, tmp_path):
-    torch.save({"student": model.state_dict(), "teacher": model.state_dict()}, tmp_path / "two.pt")
-    with pytest.raises(WeightsError, match=r"several models \(student\., teacher\.\)"):
+    torch.save({"first": model.state_dict(), "second": model.state_dict()}, tmp_path / "two.pt")
+    with pytest.raises(WeightsError, match=r"several models \(first\., second\.\)"):
         pretrained(NAME, tmp_path / "two.pt")
 
 
