@@ -43,8 +43,8 @@ Sites = Annotated[
 ScoringSites = Annotated[
     str | None,
     typer.Option(
-        help="The sites to ask, separated by commas. Default: the robustness sites or, if there "
-        "are none, the training sites."
+        help="The sites to ask, separated by commas. If no site has the robustness role, the "
+        "training sites stand in. Default: all that have the role."
     ),
 ]
 # The sites are counted, not dealt.

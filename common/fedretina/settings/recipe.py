@@ -122,7 +122,8 @@ class Recipe(Splitting):
     standardize: bool = Field(True, description="Scale each feature to mean 0 and s.d. 1.")
     balance: bool = Field(
         default_factory=lambda given: not are_ordered(given["classes"]),
-        description="Weight the classes equally, whatever their size. Default: on, but for grades.",
+        description="Weight the classes equally, whatever their size; grades only on request. "
+        "Default: on.",
     )
     calibrate: bool = Field(True, description="Fit a temperature on the validation patients.")
     harden: bool = Field(False, description="Train on a copy of each image per shift, too.")
