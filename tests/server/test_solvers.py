@@ -14,6 +14,8 @@ from sklearn.linear_model import LogisticRegression
 from fedretina.core.errors import InputError
 from fedretina.data.manifest import Manifest, labels_of
 from fedretina.features.cache import samples_of
+from fedretina.protocol.envelope import Envelope
+from fedretina.protocol.requests import finish
 from fedretina.results.model_file import open_model
 from fedretina.settings.run import compose
 from fedretina_client.prepared import cache_for
@@ -104,10 +106,17 @@ def test_every_exchange_is_counted(oct_sites, tmp_path, exchanges, strategy, cou
 
 @pytest.mark.parametrize("strategy", ["oneshot", "exact", "fedprox"])
 def test_a_rare_class_is_in_no_reply(oct_sites, tmp_path, exchanges, strategy):
+    """Only the flow table counts its images, as left out."""
     sites = federated_sites(compose({"data": oct_sites}))
     options = QUICK | {"strategy": strategy, "min_patients": 3, "rounds": 3}
+
+    def sent():
+        *earlier, last = (replies["west"] for replies in exchanges[1:])
+        uncounted = last.open(finish.Tested).replace(flow=None)
+        return [reply.payload for reply in (*earlier, Envelope.around(uncounted, last.run_id))]
+
     federate(tmp_path, oct_sites, sites=sites, **options)
-    without = [replies["west"].payload for replies in exchanges[1:]]
+    without = sent()
     exchanges.clear()
 
     dme = [entry for entry in sites["east"].of_split("train") if entry.label == 1]
@@ -115,7 +124,7 @@ def test_a_rare_class_is_in_no_reply(oct_sites, tmp_path, exchanges, strategy):
     two.append(dataclasses.replace(dme[-1], split="val"))
     sites["west"] = Manifest(entries=(*sites["west"].entries, *two))
     run = federate(tmp_path, oct_sites, sites=sites, **options)
-    assert [replies["west"].payload for replies in exchanges[1:]] == without
+    assert sent() == without
     assert any(w.startswith("west: DME has fewer than 3") for w in metrics(run)["warnings"])
 
 
