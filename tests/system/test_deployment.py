@@ -253,9 +253,7 @@ def plain_bundle():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("strategy", "kind"), [("fedprox", "Step"), ("scaffold", "Step"), ("exact", "Probe")]
-)
+@pytest.mark.parametrize(("strategy", "kind"), [("fedprox", "Step"), ("exact", "Probe")])
 def test_a_run_killed_in_round_3_resumes_to_the_same_model(
     federation, oct_sites, tmp_path, strategy, kind
 ):

@@ -34,7 +34,7 @@ def federation(oct_sites, oct_run, tmp_path_factory):
 
 
 def test_a_power_cut_at_the_coordinator_in_round_3(federation, oct_sites, tmp_path):
-    """With the strategy that keeps the most state. test_deployment.py resumes each of them."""
+    """With the strategy that keeps the most state. test_deployment.py resumes the others."""
     options = SIX_ROUNDS | {"strategy": "scaffold"}
     arguments = ["train", *as_flags(options), "--out", tmp_path / "run"]
     federation.start_run_until("north", "Step", 3, *arguments)
