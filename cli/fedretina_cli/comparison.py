@@ -17,15 +17,7 @@ First = Annotated[Path, typer.Argument(metavar="RUN", help="The model to compare
 Second = Annotated[
     Path, typer.Argument(metavar="RUN", help="The other. Differences are its figures less those.")
 ]
-_SHOWN = {
-    "auc": "AUC",
-    "sensitivity": "sensitivity",
-    "specificity": "specificity",
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "kappa": "kappa",
-    "brier": "Brier score",
-}
+_SHOWN = ("auc", "sensitivity", "specificity", "accuracy", "balanced_accuracy", "kappa", "brier")
 
 
 @commands.command()
@@ -50,6 +42,7 @@ def compare(
 
 
 def show_comparison(folder: Path) -> None:
+    from fedretina.metrics.figures import term_for
     from fedretina.results.documents import read_metrics
     from fedretina_cli.results import show_report, with_interval
 
@@ -61,8 +54,11 @@ def show_comparison(folder: Path) -> None:
     kind = "synthetic images" if metrics["synthetic"] else "images"
     say(f"On the same {found['first']['n']} {kind} (95% interval):")
     rows = [
-        [name, *(with_interval(found[part], key) for part in ("first", "second", "difference"))]
-        for key, name in _SHOWN.items()
+        [
+            term_for(key),
+            *(with_interval(found[part], key) for part in ("first", "second", "difference")),
+        ]
+        for key in _SHOWN
         if not isinstance(found["first"].get(key, {}), dict)
     ]
     say_table(["", first, second, f"{second} - {first}"], rows)

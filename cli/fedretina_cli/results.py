@@ -2,18 +2,13 @@
 
 from pathlib import Path
 
-from fedretina.metrics.figures import TOO_FEW, Json
+from fedretina.metrics.figures import TOO_FEW, Json, term_for
 from fedretina.report.estimates import change
 from fedretina.report.result import Result
 from fedretina.results.documents import REPORT, read_metrics
 from fedretina_cli.terminal import say, say_table, warn
 
-_HEADLINES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "auc": "AUC",
-    "ece_sweep": "ECE sweep",
-}
+_HEADLINES = ("accuracy", "balanced_accuracy", "auc", "ece_sweep")
 _RATES = ("sensitivity", "specificity")
 
 
@@ -32,14 +27,14 @@ def _show_figures(folder: Path, metrics: Json) -> None:
     test = metrics["test"]
     kind = "synthetic test" if metrics["synthetic"] else "test"
     say(f"On {test['n']} {kind} images (95% interval):")
-    for key, name in _HEADLINES.items():
-        say(f"  {name:<18} {with_interval(test, key)}")
+    for key in _HEADLINES:
+        say(f"  {term_for(key):<18} {with_interval(test, key)}")
     if "kappa" in test:
         say(f"  {'quadratic kappa':<18} {with_interval(test, 'kappa')}")
     if refused := test.get("ungradable"):
         say(f"`predict` would refuse {refused} of them. On the other {test['n'] - refused}:")
-        for key, name in _HEADLINES.items():
-            say(f"  {name:<18} {with_interval(test['gradable'], key)}")
+        for key in _HEADLINES:
+            say(f"  {term_for(key):<18} {with_interval(test['gradable'], key)}")
     if metrics.get("referral"):
         _show_referral(metrics)
     if metrics.get("alone"):
@@ -94,7 +89,7 @@ def _show_groups(metrics: Json) -> None:
         + [with_interval(group.get("referral", group), key) for key in keys]
         for group in metrics["groups"].values()
     ]
-    say_table(["column", "value", "images", *(_HEADLINES.get(key, key) for key in keys)], rows)
+    say_table(["column", "value", "images", *map(term_for, keys)], rows)
 
 
 def _show_gains(metrics: Json) -> None:

@@ -278,3 +278,9 @@ def _changes(mine: Json, theirs: Json, changes: Mapping[str, tuple[str, int]]) -
         key: difference(mine[name], theirs[name]).scaled(0 if mine is theirs else sign)
         for key, (name, sign) in changes.items()
     }
+
+
+def term_for(figure: str) -> str:
+    """A figure's field, as the terminal and a paper's table print it."""
+    unlike_their_fields = {"auc": "AUC", "ece_sweep": "ECE sweep", "brier": "Brier score"}
+    return unlike_their_fields.get(figure, figure.replace("_", " "))

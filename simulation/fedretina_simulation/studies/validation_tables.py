@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from fedretina.metrics.figures import TOO_FEW, Json
+from fedretina.metrics.figures import TOO_FEW, Json, term_for
 from fedretina.results.documents import Figures, StudyTable
 from fedretina.results.validation import ValidationStudy
 
-_PRINTED = {
-    "auc": "AUC",
-    "sensitivity": "sensitivity",
-    "specificity": "specificity",
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "kappa": "kappa",
-    "ece_sweep": "ECE sweep",
-}
+_PRINTED = (
+    "auc",
+    "sensitivity",
+    "specificity",
+    "accuracy",
+    "balanced_accuracy",
+    "kappa",
+    "ece_sweep",
+)
 
 
 def results(study: ValidationStudy) -> list[Json]:
@@ -69,7 +69,7 @@ def _table(
         [*head, str(figures["n"]), *(_cell(figures, key) for key in shown)]
         for (head, _), figures in zip(rows, values, strict=True)
     ]
-    header = [*heads, "images", *(_PRINTED[key] for key in shown)]
+    header = [*heads, "images", *(term_for(key) for key in shown)]
     return StudyTable(name=name, title=title, header=header, rows=cells)
 
 
