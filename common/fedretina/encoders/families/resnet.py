@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from fedretina.encoders.network import Encoder, linked
+from fedretina.encoders.winograd import WinogradConvolution
 
 
 class ResNetEncoder(Encoder):
@@ -29,8 +30,8 @@ class ResNetEncoder(Encoder):
             self.body.conv1 = _Stem(self.body.conv1, self.mean, self.std, kind)
         self.blocks = self.cut()
         super().freeze(kind)
-        if self.device.type == "cpu" and _can_pack(kind):
-            _pack_convolutions(self.body)
+        if self.device.type == "cpu":
+            _rewrite_convolutions(self.body, kind)
 
 
 class _Stem(nn.Module):
@@ -95,11 +96,14 @@ def _fold_batchnorm(body: nn.Module) -> None:
                 setattr(parent, second, nn.Identity())
 
 
-def _pack_convolutions(body: nn.Module) -> None:
+def _rewrite_convolutions(body: nn.Module, kind: torch.dtype) -> None:
     for name, parent in list(body.named_modules()):
         for child, module in parent.named_children():
             if name.startswith("layer") and type(module) is nn.Conv2d and child.startswith("conv"):
-                setattr(parent, child, _Packed(module))
+                if kind == torch.float32 and WinogradConvolution.suits(module):
+                    setattr(parent, child, WinogradConvolution(module))
+                elif _can_pack(kind):
+                    setattr(parent, child, _Packed(module))
 
 
 def _can_pack(kind: torch.dtype) -> bool:
