@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from fedretina.core.bulk import collect_seldom
 from fedretina.core.errors import InputError, RunError
 from fedretina.core.offline import FLOWER_ENVIRONMENT
 from fedretina.core.plugins import load_plugins
@@ -67,6 +68,7 @@ def _options(
 
 
 def main() -> None:
+    collect_seldom()
     os.environ.update(FLOWER_ENVIRONMENT)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # As on standard error, a name that the terminal cannot show is spelled out.

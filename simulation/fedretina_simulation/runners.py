@@ -13,7 +13,8 @@ from fedretina.core.progress import Progress
 from fedretina.core.threads import one_thread_each
 from fedretina.data.manifest import Manifest
 from fedretina.features.cache import FeatureCache, Layer, Sample
-from fedretina.protocol.envelope import Envelope
+from fedretina.protocol.envelope import Envelope, wire_name
+from fedretina.protocol.requests.step import Step
 from fedretina.results.folder import Workspace
 from fedretina.settings.commands import RobustnessSettings
 from fedretina.settings.run import Settings
@@ -129,7 +130,8 @@ class LocalTransport(DirectTransport):
 
     def exchange(self, category: str, requests: Mapping[str, Envelope], timeout: float) -> Replies:
         with one_thread_each():
-            if self._workers == 1:
+            # Minibatches are too small for NumPy to leave Python's lock for long.
+            if self._workers == 1 or all(r.holds == wire_name(Step) for r in requests.values()):
                 return super().exchange(category, requests, timeout)
             pool = ThreadPoolExecutor(self._workers)
             try:

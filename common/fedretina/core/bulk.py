@@ -1,9 +1,12 @@
 """Making very many small objects at once."""
 
+import atexit
 import ctypes
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+_NEW_OBJECTS_PER_COLLECTION = 50_000
 
 
 @contextmanager
@@ -16,6 +19,12 @@ def in_bulk() -> Iterator[None]:
     finally:
         if running:
             gc.enable()
+
+
+def collect_seldom() -> None:
+    """For a command. Most of its objects, such as those of torch's modules, last until it ends."""
+    gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
 
 
 def give_memory_back() -> None:

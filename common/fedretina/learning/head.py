@@ -47,10 +47,10 @@ def cross_entropy(logits: Array, labels: Array, weights: Array) -> tuple[Array, 
     lowered = logits - np.maximum.reduce(logits, axis=-1, keepdims=True)
     errors = np.exp(lowered)
     totals = np.add.reduce(errors, axis=-1)
-    truth = _identity(logits.shape[-1]).take(labels, axis=1).T
+    truth = _identity(logits.shape[-1], dtype=logits.dtype).take(labels, axis=1).T
     errors /= totals[..., None]
     errors -= truth
-    errors *= weights[:, None]
+    errors *= weights.astype(errors.dtype, copy=False)[:, None]
     lowered *= truth
     return (np.log(totals) - np.add.reduce(lowered, axis=-1)) @ weights, errors
 

@@ -45,20 +45,20 @@ class Gradients(Sums):
         class_weights: Array,
         kind: DTypeLike = np.float64,
     ) -> Self:
-        """`kind` is that of the two large products. Their results are added up in float64."""
+        """Each chunk's share is computed in `kind`, and the shares are added up in float64."""
         joined = _joined(heads)
-        weights = joined.weight.astype(kind)
+        weights, biases = joined.weight.astype(kind), joined.bias.astype(kind)
         shape = (len(heads), len(class_weights))
         losses, bias = np.zeros(len(heads)), np.zeros(shape)
         weight = np.zeros(joined.weight.shape)
         for part, features in examples.rows.chunks(kind):
             labels = examples.labels[part]
             # With the images along the last axis of memory, NumPy's loops are long ones.
-            logits = (weights @ features.T + joined.bias[:, None]).reshape(*shape, -1).mT
+            logits = (weights @ features.T + biases[:, None]).reshape(*shape, -1).mT
             loss, errors = cross_entropy(logits, labels, class_weights[labels])
             losses += loss
             bias += errors.sum(axis=1)
-            weight += errors.mT.reshape(-1, len(labels)).astype(kind, copy=False) @ features
+            weight += errors.mT.reshape(-1, len(labels)) @ features
         mass = float(class_weights[examples.labels].sum())
         return cls(mass=mass, losses=losses, weight=weight.reshape(*shape, -1), bias=bias)
 

@@ -48,12 +48,12 @@ class Histogram(Record):
         position = (logit(scores) + LOGIT_LIMIT) / (2 * LOGIT_LIMIT)
         bins = np.clip(position * FINEST_BINS, 0, FINEST_BINS - 1).astype(np.int32)
         coarseness = _joinings(bins, len(weights))
-        return cls._count(bins >> coarseness, scores, outcomes, weights).replace(
-            coarseness=coarseness
-        )
+        return cls._count(bins >> coarseness, scores, outcomes, weights, coarseness)
 
     @classmethod
-    def _count(cls, bins: Array, scores: Array, outcomes: Array, weights: Array) -> Self:
+    def _count(
+        cls, bins: Array, scores: Array, outcomes: Array, weights: Array, coarseness: int = 0
+    ) -> Self:
         occupied, index = np.unique(bins, return_inverse=True)
         size = len(occupied)
         return cls(
@@ -61,6 +61,7 @@ class Histogram(Record):
             counts=sum_by(index, weights, size).astype(np.int32),
             positives=sum_by(index, weights * outcomes, size).astype(np.int32),
             score_sums=sum_by(index, weights * scores, size),
+            coarseness=coarseness,
         )
 
     def equal_width(self, bins: int) -> Array:
@@ -106,7 +107,8 @@ class Histogram(Record):
         occupied, index = np.unique(bins >> further, return_inverse=True)
 
         def merged(mine: Array, theirs: Array) -> Array:
-            return sum_by(index, np.hstack([mine, theirs]), len(occupied)).astype(mine.dtype)
+            both = np.concatenate([mine, theirs], axis=1)
+            return sum_by(index, both, len(occupied)).astype(mine.dtype, copy=False)
 
         return type(self)(
             bins=occupied,
@@ -128,7 +130,7 @@ def _joinings(bins: Array, rows: int) -> int:
 def sum_by(index: Array, values: Array, size: int) -> Array:
     """For each row of `values`, its sums over the columns that share an index below `size`."""
     rows = len(values)
-    flat = np.broadcast_to(index + size * np.arange(rows)[:, None], values.shape)
+    flat = index if rows == 1 else index + size * np.arange(rows)[:, None]
     sums = np.bincount(flat.ravel(), values.ravel(), rows * size)
     return sums.reshape(rows, size).astype(np.float64, copy=False)
 
