@@ -34,6 +34,14 @@ def keep_to_usable_cores() -> None:
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(usable_cores())))
 
 
+def let_idle_threads_sleep() -> None:
+    """Before NumPy is imported. It and SciPy each have their own OpenBLAS, with its own threads.
+
+    Those of one would spin for 2²⁸ cycles after each product, on the cores that the other needs.
+    """
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")
+
+
 def _visible_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))

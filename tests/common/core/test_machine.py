@@ -1,6 +1,8 @@
 """Limits of containers and schedulers, read from files laid out as the kernel has them."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -98,3 +100,16 @@ def test_a_users_own_number_of_threads_stands(container):
 def test_workers_keep_to_the_memory(container, memory, workers):
     container(8, memory)
     assert machine.workers_that_fit(3 * GB // 10, besides=GB) == workers
+
+
+@pytest.mark.parametrize(
+    ("own", "expected"), [({}, "10"), ({"OPENBLAS_THREAD_TIMEOUT": "25"}, "25")]
+)
+def test_the_command_lets_idle_threads_sleep_before_numpy_is_imported(own, expected):
+    program = (
+        "import os, sys, fedretina_cli; "
+        "print(os.environ['OPENBLAS_THREAD_TIMEOUT'], 'numpy' in sys.modules)"
+    )
+    others = {k: v for k, v in os.environ.items() if k != "OPENBLAS_THREAD_TIMEOUT"}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=others | own, text=True)
+    assert printed.split() == [expected, "False"]
