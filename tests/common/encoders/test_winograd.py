@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from fedretina.core.threads import one_thread_each
 from fedretina.encoders.network import Network, bare_model
 from fedretina.encoders.winograd import WinogradConvolution
 
@@ -35,6 +36,13 @@ def test_an_images_bits_depend_neither_on_its_place_nor_on_its_neighbours(channe
         alone = torch.zeros_like(values)
         alone[0] = values[place]
         assert torch.equal(fast(alone)[0], together[place])
+
+
+def test_the_bits_do_not_depend_on_the_threads_that_prepared_the_weights():
+    plain, values = convolution(500, 300), torch.randn(1, 500, 4, 4)
+    with one_thread_each():
+        alone = WinogradConvolution(plain)
+    assert torch.equal(WinogradConvolution(plain)(values), alone(values))
 
 
 @pytest.mark.parametrize(
