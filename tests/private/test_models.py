@@ -45,5 +45,7 @@ def test_a_hardened_private_model_is_exported_with_its_answers(cli, fundus_sites
     pictures = identify(list(map(Path, table["path"])))
     pixels = np.stack([network_inputs(each, pipeline, [CLEAN])[0] for each in pictures])
     (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"pictures": pixels})
-    assert np.ptp(found[:, 1]) > 0.01
-    assert found[:, 1] == pytest.approx(table["p_referable"].to_numpy(), abs=1e-3)
+    # In log-odds, since noise may push all the probabilities close to 0 or 1.
+    exported, own = (np.diff(np.log(p)) for p in (found, table.filter(regex="^p_").to_numpy()))
+    assert np.ptp(exported) > 0.005
+    assert exported == pytest.approx(own, abs=1e-3)
