@@ -63,7 +63,7 @@ def measure(bench: Bench) -> Result:
         "loading the model and writing the features, and leave out imports. fedretina does more: "
         "it checks each file's hash and pools five blocks. The peak is the best of many products "
         f"of 2048 × 2048 matrices, by torch or NumPy; an image counts as timm's "
-        f"{flops / 1e9:.2f} GFLOP.",
+        f"{flops / 1e9:.2f} GFLOP. In float32 fedretina multiplies less, and can pass 100%.",
         comparisons=[
             Comparison(
                 work=f"{len(pictures)} OCT files to features ({default})",
