@@ -94,10 +94,12 @@ def federation(tmp_path_factory):
 
 
 def assert_same_model(run, reference, tolerance):
+    """As a share of each tensor's largest value: the versions round their features differently."""
     got, expected = weights(run), weights(reference)
     assert got.keys() == expected.keys()
     for name in expected:
-        np.testing.assert_allclose(got[name], expected[name], tolerance, tolerance, err_msg=name)
+        largest = np.abs(expected[name]).max()
+        np.testing.assert_allclose(got[name], expected[name], 0, tolerance * largest, err_msg=name)
 
 
 def test_each_party_ran_the_code_that_was_meant(federation):
@@ -116,13 +118,18 @@ def test_each_party_ran_the_code_that_was_meant(federation):
 @pytest.mark.parametrize("name", TRAINING)
 def test_mixed_versions_train_the_model_of_one_version(federation, stage, name):
     run = federation.root / stage / name
-    assert_same_model(run, federation.root / "unmixed" / name, 1e-6)
+    assert_same_model(run, federation.root / "unmixed" / name, clinic.TOLERANCE)
     result, released = (read_json(r / "metrics.json") for r in (run, federation.root / name))
     assert list(result["sites"]) == ["east", "west"]
     assert result["missed_exchanges"] == {}
     assert_same_figures(result["test"], released["test"])
     for site in result["sites"]:
         assert_same_model(federation.root / "sites" / site / "results" / result["run_id"], run, 0)
+
+
+@pytest.mark.parametrize("name", TRAINING)
+def test_both_coordinators_make_one_model_of_the_same_sites_features(federation, name):
+    assert_same_model(*(federation.root / stage / name for stage in MIXED), 1e-8)
 
 
 @pytest.mark.parametrize("stage", MIXED)
@@ -133,7 +140,7 @@ def test_mixed_versions_find_the_robustness_that_one_version_does(federation, st
     )
     assert list(mixed["sites"]) == ["north", "south"]
     for shift in ("clean", "speckle"):
-        assert_same_figures(mixed["shifts"][shift], unmixed["shifts"][shift], 1e-6)
+        assert_same_figures(mixed["shifts"][shift], unmixed["shifts"][shift])
         assert_same_figures(mixed["shifts"][shift], released["shifts"][shift])
 
 
